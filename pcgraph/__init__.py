@@ -1,0 +1,45 @@
+"""Graph neural networks for point clouds."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Loaded on first use: torch takes seconds to import, and reading a file does not need it.
+_HOMES = {
+    "InputError": "errors",
+    "PointCloud": "io",
+    "read": "io",
+    "write": "io",
+    "create_model": "models",
+    "list_models": "models",
+    "load": "inference",
+    "fit": "training",
+    "test": "training",
+    "compare": "training",
+}
+_PACKAGES = "data inference io models nn ops superpoints testing training transforms viz".split()  # noqa: SIM905
+
+if TYPE_CHECKING:
+    from pcgraph.errors import InputError as InputError
+    from pcgraph.inference import load as load
+    from pcgraph.io import PointCloud as PointCloud
+    from pcgraph.io import read as read
+    from pcgraph.io import write as write
+    from pcgraph.models import create_model as create_model
+    from pcgraph.models import list_models as list_models
+    from pcgraph.training import compare as compare
+    from pcgraph.training import fit as fit
+    from pcgraph.training import test as test
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*_HOMES, *_PACKAGES, "__version__"])

@@ -1,0 +1,71 @@
+"""ModelNet's and ScanObjectNN's HDF5 files: `data` is `[shapes, points, 3]`, and `label`."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from pcgraph.data.items import SPLIT_NAMES
+from pcgraph.errors import InputError
+from pcgraph.io.formats import is_visible
+
+SUFFIXES = ".h5", ".hdf5"
+_SPLIT = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)})(?![a-z])_?\d*")
+_SCANOBJECTNN = "bag bin box cabinet chair desk display door shelf table bed pillow sink sofa toilet"
+
+
+def _variant(path: Path) -> str:
+    return _SPLIT.sub("", path.stem.lower())
+
+
+def _split(path: Path) -> str:
+    found = _SPLIT.search(path.stem.lower())
+    return SPLIT_NAMES[found[1]] if found else "train"
+
+
+def files_in(folder: Path) -> list[Path]:
+    return sorted(p for p in folder.iterdir() if p.suffix.lower() in SUFFIXES and is_visible(p))
+
+
+def files_by_split(path: Path) -> dict[str, list[Path]]:
+    """A folder's files, or those of the same variant as one given file."""
+    files = files_in(path if path.is_dir() else path.parent)
+    if path.is_file():
+        files = [file for file in files if _variant(file) == _variant(path)]
+    elif len(variants := {_variant(file): file.name for file in files}) > 1:
+        raise InputError(
+            f"{path}: it holds several data sets; name a file of the one to use: "
+            f"{', '.join(variants.values())}"
+        )
+    return {split: [f for f in files if _split(f) == split] for split in map(_split, files)}
+
+
+def class_names(file: Path) -> list[str] | None:
+    listing = file.with_name("shape_names.txt")
+    if listing.exists():
+        lines = listing.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+        return [line.strip() for line in lines if line.strip()]
+    return _SCANOBJECTNN.split() if "objectdataset" in file.name else None
+
+
+def read(path: Path) -> Iterator[tuple[np.ndarray, str]]:
+    """Each shape's points and the name of its class."""
+    try:
+        with h5py.File(path) as file:
+            if not {"data", "label"} <= set(file):
+                raise InputError(f"{path}: it needs data and label, but has: {', '.join(file)}")
+            points, labels = file["data"][()], file["label"][()]
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read as HDF5: {error}") from error
+    if points.ndim != 3 or labels.size != len(points):
+        raise InputError(
+            f"{path}: data must be [shapes, points, 3] with one label for each shape, not "
+            f"{list(points.shape)} and {list(labels.shape)}"
+        )
+    labels, names = labels.ravel().astype(int), class_names(path)
+    if names is not None and len(labels) and not 0 <= labels.min() <= labels.max() < len(names):
+        raise InputError(f"{path}: its labels reach {labels.max()}, but {len(names)} classes are named")
+    for shape, label in zip(points, labels, strict=True):
+        yield shape[:, :3], str(label) if names is None else names[label]

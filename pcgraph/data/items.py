@@ -1,0 +1,53 @@
+"""What training needs of any data set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from torch_geometric.data import Data
+
+from pcgraph.transforms import Classes, Preprocessing
+
+SPLIT_NAMES = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+    "testing": "test",
+}
+
+
+class Items(Protocol):
+    """Labelled inputs. `y` is a class for each cloud or point (-1 to ignore it) or, for points
+    that stand for several, `[points, sets]` counts under the sets of classes in `Splits.sets`."""
+
+    def __len__(self) -> int: ...
+
+    def get(self, index: int, random: np.random.Generator | None) -> Data:
+        """An item: augmented by `random` in training, and always the same without it."""
+
+
+@dataclass
+class Splits:
+    task: str
+    classes: Classes
+    preprocessing: Preprocessing
+    train: Items
+    val: Items | None
+    in_channels: int = 0
+    dimensions: int = 3
+    frequencies: np.ndarray | None = None  # Of the classes, where their imbalance matters.
+    sets: np.ndarray | None = None  # [set, class]; the first are the single classes, in order.
+
+
+def hold_out(labels: Sequence[int] | np.ndarray, share: float) -> tuple[list[int], list[int]]:
+    """Split into training and validation, class by class. The same for every seed."""
+    labels, random, held = np.asarray(labels), np.random.default_rng(0), []
+    for label in np.unique(labels):
+        members = random.permutation(np.flatnonzero(labels == label))
+        count = max(round(share * len(members)), share > 0 and len(members) > 2)
+        held += members[: min(count, len(members) - 1)].tolist()
+    return sorted(set(range(len(labels))) - set(held)), sorted(held)

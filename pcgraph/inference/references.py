@@ -1,0 +1,55 @@
+"""How a saved model names its aggregations. User code is named, and never stored or imported."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from pcgraph.errors import InputError
+from pcgraph.models.blueprint import per_layer
+from pcgraph.nn.aggr import NAMED, user_code
+from pcgraph.nn.aggr.dense import name_of
+from pcgraph.nn.aggr.resolve import split
+
+
+def _map(aggr: Any, change: Callable[[Any], Any]) -> Any:
+    """Apply `change` to each single aggregation in `aggr`, however they are listed."""
+    if (layers := per_layer(aggr)) is not None:
+        return {str(layer): _map(own, change) for layer, own in layers.items()}
+    if isinstance(aggr, str) and len(names := split(aggr, "+")) > 1:
+        aggr = names
+    if isinstance(aggr, list | tuple):
+        return [_map(own, change) for own in aggr]
+    return None if aggr is None else change(aggr)
+
+
+def _reference(aggr: Any) -> str:
+    if isinstance(aggr, str):
+        return aggr
+    named = (name for name, known in NAMED.items() if known is aggr)
+    return next(named, f"{getattr(aggr, '__module__', None) or '?'}:{name_of(aggr)}")
+
+
+def to_text(aggr: Any) -> Any:
+    """`aggr` in strings, lists and dictionaries."""
+    return _map(aggr, _reference)
+
+
+def with_user_code(stored: Mapping[str, Any], given: Any, where: str) -> dict[str, Any]:
+    """The `aggr` and `pool` of `stored`, with each piece of user code taken from `given`."""
+    offered: dict[str, Any] = {}
+    pieces = given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+    for piece in pieces:
+        _map(piece, lambda code: offered.setdefault(_reference(code).rpartition(":")[2], code))
+
+    def supplied(reference: Any) -> Any:
+        if not user_code.is_reference(reference):
+            return reference
+        name = reference.rpartition(":")[2]
+        if name not in offered:
+            example = reference if ".py:" in reference else f"FILE.py:{name}"
+            raise InputError(
+                f"{where}: it needs your aggregation {name} (it was {reference}). Pass it again: "
+                f"--aggr {example}, or aggr= in Python"
+            )
+        return offered[name]
+
+    return {key: _map(stored.get(key), supplied) for key in ("aggr", "pool")}

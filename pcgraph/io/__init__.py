@@ -1,0 +1,7 @@
+"""Files to and from `PointCloud`. Nothing here imports torch."""
+
+from pcgraph.io.cloud import PointCloud
+from pcgraph.io.formats import read, write
+from pcgraph.io.mesh import sample_surface
+
+__all__ = ["PointCloud", "read", "sample_surface", "write"]

@@ -1,0 +1,74 @@
+"""OFF, OBJ and STL, through trimesh, and points on a mesh's surface."""
+
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pcgraph.errors import InputError
+from pcgraph.io.cloud import PointCloud
+
+
+def _checked(faces: np.ndarray, vertices: int) -> np.ndarray:
+    if faces.size and not 0 <= faces.min() <= faces.max() < vertices:
+        raise ValueError(f"a face refers to a vertex outside the {vertices} that it has")
+    return faces
+
+
+def triangulate(polygons: Sequence[np.ndarray], vertices: int) -> np.ndarray:
+    """Fans of triangles from polygons of any sizes."""
+    sizes = np.fromiter(map(len, polygons), np.int64, len(polygons))
+    corners, fans = np.concatenate(polygons).astype(np.int64), np.maximum(sizes - 2, 0)
+    first = np.repeat(np.cumsum(sizes) - sizes, fans)
+    step = np.arange(len(first)) - np.repeat(np.cumsum(fans) - fans, fans)
+    return _checked(corners[np.stack([first, first + step + 1, first + step + 2], 1)], vertices)
+
+
+def _off_lines(path: Path) -> io.StringIO:
+    """An OFF file without comments, checked against its own counts, which trimesh does not do."""
+    text = re.sub("#.*", "", path.read_text(encoding="utf-8-sig", errors="replace"))
+    header = re.search(r"OFF\s*(\d+)\s+(\d+).*\n", text, re.IGNORECASE)
+    if header is None:
+        raise ValueError("it does not start with OFF and the numbers of vertices and faces")
+    rows = [line for line in text[header.end() :].splitlines() if line.strip()]
+    vertices, faces = int(header[1]), int(header[2])
+    if len(rows) < vertices + faces or (faces and len(last := rows[vertices + faces - 1].split()) <= int(last[0])):
+        raise ValueError(f"it is cut short: its header claims {vertices} vertices and {faces} faces")
+    return io.StringIO("\n".join(["OFF", f"{vertices} {faces} 0", *rows]))
+
+
+def read(path: Path) -> PointCloud:
+    import trimesh  # Slow to import, and only meshes need it.
+
+    kind = path.suffix.lower()[1:]
+    source = _off_lines(path) if kind == "off" else io.BytesIO(path.read_bytes())
+    scene = trimesh.load_scene(source, file_type=kind, process=False, skip_materials=True)
+    vertices, faces = [np.empty((0, 3))], [np.empty((0, 3), np.int64)]
+    for part in scene.geometry.values():
+        own = np.asarray(getattr(part, "faces", []), np.int64).reshape(-1, 3)
+        faces.append(_checked(own, len(part.vertices)) + sum(map(len, vertices)))
+        vertices.append(np.asarray(part.vertices))
+    xyz, triangles = np.concatenate(vertices), np.concatenate(faces)
+    if len(xyz) == 0:
+        raise ValueError("it holds no vertex; it may be cut short")
+    return PointCloud(xyz, faces=triangles if len(triangles) else None, name=str(path))
+
+
+def sample_surface(mesh: PointCloud, count: int, seed: int = 0) -> PointCloud:
+    """`count` points spread evenly by area over a mesh, with their faces' normals nx, ny and nz."""
+    if mesh.faces is None:
+        raise InputError(f"{mesh.name}: it has no faces to sample")
+    corners = mesh.xyz[mesh.faces[mesh.finite()[mesh.faces].all(1)]]
+    sides = corners[:, 1:] - corners[:, :1]
+    normals = np.cross(sides[:, 0], sides[:, 1])
+    areas = np.linalg.norm(normals, axis=1)
+    if not areas.sum() > 0:
+        raise InputError(f"{mesh.name}: its faces have no area")
+    random = np.random.default_rng(seed)
+    face, shares = random.choice(len(areas), count, p=areas / areas.sum()), random.random((count, 2))
+    shares = np.where(shares.sum(1, keepdims=True) > 1, 1 - shares, shares)
+    xyz = corners[face, 0] + np.einsum("ns,nsd->nd", shares, sides[face])
+    fields = dict(zip(("nx", "ny", "nz"), (normals[face] / areas[face, None]).T, strict=True))
+    return PointCloud(xyz, fields, crs=mesh.crs, name=mesh.name)

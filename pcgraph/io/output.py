@@ -1,0 +1,45 @@
+"""Outputs appear whole or not at all, and never replace an input."""
+
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pcgraph.errors import InputError
+
+
+@contextmanager
+def atomic(path: str | Path) -> Iterator[Path]:
+    """Give a hidden path to write to, which takes the place of `path` if all goes well."""
+    path = Path(path).expanduser()
+    partial = path.with_name(f".{path.stem[:100]}.{secrets.token_hex(4)}.part{path.suffix}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
+            with partial.open("rb+") as written:
+                os.fsync(written.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror or error}") from error
+
+
+def write_text(path: str | Path, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def refuse_overwriting(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
+    """Raise if an output is one of the inputs, by any name or link."""
+    identities = {(stat.st_dev, stat.st_ino) for stat in map(os.stat, inputs)}
+    for output in outputs:
+        if output.exists() and (output.stat().st_dev, output.stat().st_ino) in identities:
+            raise InputError(f"{output}: it is an input, and inputs are never written over")
+
+
+def spreadsheet_text(text: str) -> str:
+    """`text` for a CSV cell, so that a spreadsheet does not run it as a formula."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

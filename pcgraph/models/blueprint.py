@@ -1,0 +1,113 @@
+"""What a model family is given to build from, and the parts that all families share."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch_geometric.nn.aggr import Aggregation
+
+from pcgraph.errors import InputError
+from pcgraph.models.tasks import Classifier, Encoder, Model, Segmenter
+from pcgraph.nn import FeaturePropagation, GlobalContext, GlobalPool, mlp
+from pcgraph.nn.aggr import Aggr, output_width, resolve
+from pcgraph.nn.aggr.resolve import split
+
+# One aggregation for all layers, or one for each: by layer number from 0, or as "max,mean,max".
+ModelAggr = Aggr | Mapping[int, Aggr]
+
+
+def per_layer(aggr: ModelAggr | None) -> dict[int, Aggr] | None:
+    if isinstance(aggr, str) and len(names := split(aggr, ",")) > 1:
+        return dict(enumerate(names))
+    return {int(key): value for key, value in aggr.items()} if isinstance(aggr, Mapping) else None
+
+
+@dataclass
+class Blueprint:
+    task: str
+    num_classes: int
+    in_channels: int
+    dimensions: int
+    aggr: ModelAggr | None
+    pool: Aggr | None
+    layers_made: int = 0
+
+    @property
+    def input_width(self) -> int:
+        return self.dimensions + self.in_channels
+
+    def aggregation(self, aggr: Aggr, channels: int, degree: int) -> tuple[Aggregation, int]:
+        """An aggregation with parameters of its own, and the width that it gives."""
+        module = resolve(copy.deepcopy(aggr), channels, degree)
+        try:
+            return module, output_width(module, channels, degree, self.dimensions)
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"the aggregation {module!r} fails on {degree} messages of {channels} channels: "
+                f"{type(error).__name__}: {error}. If it is made for one width, pass its class, "
+                "with a parameter named channels"
+            ) from error
+
+    def local(self, channels: int, degree: int, default: Aggr = "max") -> tuple[Aggregation, int]:
+        """The next layer's aggregation, and the width that it gives."""
+        each = per_layer(self.aggr)
+        chosen: Any = self.aggr if each is None else each.get(self.layers_made)
+        self.layers_made += 1
+        return self.aggregation(default if chosen is None else chosen, channels, degree)
+
+    def check_layers(self) -> None:
+        each = per_layer(self.aggr)
+        if each is None:
+            return
+        is_short = isinstance(self.aggr, str) and len(each) < self.layers_made
+        if is_short or not set(each) <= set(range(self.layers_made)):
+            raise InputError(
+                f"aggr names layers {sorted(each)}, but this model has {self.layers_made} that "
+                "aggregate, numbered from 0"
+            )
+
+    def finish(
+        self,
+        encoder: Encoder,
+        embedding: Sequence[int],
+        head: Sequence[int],
+        dropout: float,
+        decoder: Sequence[Sequence[int]] = (),
+        negative_slope: float = 0.0,
+        pool: Aggr = "max",
+    ) -> Model:
+        """Put the task's head on `encoder`.
+
+        `embedding` is the widths before global pooling. A segmenter's `decoder` has the widths
+        where the descriptor joins, then those for each finer level.
+        """
+        top = encoder.channels[-1]
+        aggregation, pooled = self.aggregation(
+            pool if self.pool is None else self.pool, embedding[-1], 64
+        )
+        pooling = GlobalPool(mlp([top, *embedding], negative_slope), aggregation)
+        if self.task == "classification":
+            last = mlp([pooled, *head], negative_slope, dropout, self.num_classes)
+            return Classifier(encoder, pooling, last)
+        if len(decoder) != len(encoder.channels):
+            raise InputError(f"decoder must have {len(encoder.channels)} lists of widths")
+        context = GlobalContext(mlp([top + pooled, *decoder[0]], negative_slope))
+        steps = [
+            FeaturePropagation(mlp([before[-1] + skip, *widths], negative_slope))
+            for before, widths, skip in zip(decoder, decoder[1:], encoder.channels[-2::-1], strict=False)
+        ]
+        last = mlp([decoder[-1][-1], *head], negative_slope, dropout, self.num_classes)
+        return Segmenter(encoder, pooling, context, steps, last)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A model in the registry. `build` takes a `Blueprint` and the arguments for its task."""
+
+    build: Callable[..., Model]
+    arguments: Mapping[str, Mapping[str, Any]]  # By task; these are the tasks that it can do.
+    recipe: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # Its defaults, by task.
+    takes: str = "points"  # Or "superpoints".

@@ -1,0 +1,64 @@
+"""Models by name."""
+
+from typing import Any
+
+from pcgraph.errors import InputError, unknown
+from pcgraph.models import dgcnn, pcnn, pointnet, pointnet2
+from pcgraph.models.blueprint import Blueprint, Entry, ModelAggr
+from pcgraph.models.tasks import Model
+from pcgraph.nn.aggr import Aggr
+
+MODELS: dict[str, Entry] = {
+    **pointnet.MODELS,
+    **pointnet2.MODELS,
+    **dgcnn.MODELS,
+    **pcnn.MODELS,
+}
+TASKS = "classification", "segmentation", "parts", "normals"
+
+
+def entry(name: str) -> Entry:
+    if name not in MODELS:
+        raise unknown("model", name, MODELS)
+    return MODELS[name]
+
+
+def list_models(task: str | None = None) -> list[str]:
+    """The names of the models that can do `task`, or of all."""
+    if task is not None and task not in TASKS:
+        raise unknown("task", task, TASKS)
+    return [name for name, model in MODELS.items() if task is None or task in model.arguments]
+
+
+def create_model(
+    name: str,
+    task: str | None = None,
+    *,
+    num_classes: int,
+    in_channels: int = 0,
+    dimensions: int = 3,
+    aggr: ModelAggr | None = None,
+    pool: Aggr | None = None,
+    **arguments: Any,
+) -> Model:
+    """Build a model, by default for the first task that it can do.
+
+    `in_channels` counts the features in `x`, besides the `dimensions` of `pos`. `aggr` is the local
+    aggregation and `pool` the global one. `arguments` override the model's sizes, such as `k`.
+    """
+    model = entry(name)
+    task = task or next(iter(model.arguments))
+    if name not in list_models(task):
+        raise InputError(f"{name} does {' and '.join(model.arguments)}, not {task}")
+    for key in arguments.keys() - model.arguments[task].keys():
+        raise unknown(f"argument of {name}", key, model.arguments[task])
+    if num_classes < 1:
+        raise InputError(f"num_classes must be 1 or more, not {num_classes}")
+    shared = {"task": task, "num_classes": num_classes, "in_channels": in_channels}
+    common: dict[str, Any] = shared | {"dimensions": dimensions, "aggr": aggr, "pool": pool}
+    arguments = {**model.arguments[task], **arguments}
+    blueprint = Blueprint(**common)
+    built = model.build(blueprint, **arguments)
+    blueprint.check_layers()
+    built.spec = {"name": name, **common, **arguments}
+    return built

@@ -1,0 +1,97 @@
+"""What turns any encoder into a classifier or a segmenter."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from pcgraph.nn import FeaturePropagation, GlobalContext, GlobalPool
+
+
+class Level(NamedTuple):
+    """The points of a batch at one resolution."""
+
+    x: Tensor
+    pos: Tensor
+    batch: Tensor
+
+
+class Encoder(nn.Module):
+    """Maps the input `Level` to a list of them, finest first. `channels` gives their widths.
+
+    The input's `x` is the positions followed by any further features.
+    """
+
+    channels: list[int]
+
+
+class Model(nn.Module):
+    """Takes a PyG `Batch` or `Data` with `pos`, and optionally `x` and `batch`; gives logits."""
+
+    spec: dict[str, Any]  # The arguments of `create_model` that build it.
+
+    def input_level(self, data: Any) -> tuple[Level, int]:
+        """The batch as an encoder's input, and the number of clouds in it."""
+        pos, x, batch = data.pos, getattr(data, "x", None), getattr(data, "batch", None)
+        dimensions, channels = self.spec["dimensions"], self.spec["in_channels"]
+        if pos is None or pos.dim() != 2 or pos.size(1) != dimensions:
+            got = None if pos is None else list(pos.shape)
+            raise ValueError(f"the model takes pos of shape [points, {dimensions}], not {got}")
+        x = x.unsqueeze(1) if x is not None and x.dim() == 1 else x
+        given = 0 if x is None else x.size(1)
+        if given != channels:
+            raise ValueError(f"the model was made with in_channels={channels}, but x has {given}")
+        dtype = next(self.parameters()).dtype
+        pos = pos.to(dtype)
+        x = pos if x is None else torch.cat([pos, x.to(dtype)], dim=1)
+        if batch is None:
+            return Level(x, pos, pos.new_zeros(pos.size(0), dtype=torch.long)), 1
+        ptr = getattr(data, "ptr", None)
+        return Level(x, pos, batch), int(batch.max()) + 1 if ptr is None else ptr.size(0) - 1
+
+    def penalty(self) -> Tensor | float:
+        """The loss that the last forward pass asks for besides the task's, such as a T-Net's."""
+        return sum(getattr(module, "last_penalty", 0.0) for module in self.modules())
+
+
+class Classifier(Model):
+    """One row of logits for each cloud."""
+
+    def __init__(self, encoder: Encoder, pool: GlobalPool, head: nn.Module) -> None:
+        super().__init__()
+        self.encoder, self.pool, self.head = encoder, pool, head
+
+    def descriptor(self, data: Any) -> Tensor:
+        level, clouds = self.input_level(data)
+        top = self.encoder(level)[-1]
+        return self.pool(top.x, top.batch, clouds, top.pos)
+
+    def forward(self, data: Any) -> Tensor:
+        return self.head(self.descriptor(data))
+
+
+class Segmenter(Model):
+    """One row of logits for each point: the coarsest level meets its cloud's descriptor, and is
+    carried back up through the finer ones."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        pool: GlobalPool,
+        context: GlobalContext,
+        decoder: Sequence[FeaturePropagation],
+        head: nn.Module,
+    ) -> None:
+        super().__init__()
+        self.encoder, self.pool, self.context = encoder, pool, context
+        self.decoder, self.head = nn.ModuleList(decoder), head
+
+    def forward(self, data: Any) -> Tensor:
+        level, clouds = self.input_level(data)
+        *finer, level = self.encoder(level)
+        descriptors = self.pool(level.x, level.batch, clouds, level.pos)
+        level = level._replace(x=self.context(level.x, descriptors, level.batch))
+        for propagation, skip in zip(self.decoder, reversed(finer), strict=True):
+            level = skip._replace(x=propagation(*level, *skip))
+        return self.head(level.x)

@@ -1,0 +1,31 @@
+"""Point-cloud layers. Each is a PyG `MessagePassing` and takes `aggr=`."""
+
+from pcgraph.nn import aggr
+from pcgraph.nn.base import FusedMessagePassing, Path, set_fused
+from pcgraph.nn.edge_conv import DynamicEdgeConv, EdgeConv
+from pcgraph.nn.feature_propagation import FeaturePropagation
+from pcgraph.nn.global_pool import GlobalContext, GlobalPool
+from pcgraph.nn.mlp import FusedSequential, mlp
+from pcgraph.nn.norm import SyncBatchNorm, synchronize_batch_norm
+from pcgraph.nn.pcnn_conv import PCNNConv
+from pcgraph.nn.point_net_conv import PointNetConv
+from pcgraph.nn.set_abstraction import SetAbstraction
+
+__all__ = [
+    "DynamicEdgeConv",
+    "EdgeConv",
+    "FeaturePropagation",
+    "FusedMessagePassing",
+    "FusedSequential",
+    "GlobalContext",
+    "GlobalPool",
+    "PCNNConv",
+    "Path",
+    "PointNetConv",
+    "SetAbstraction",
+    "SyncBatchNorm",
+    "aggr",
+    "mlp",
+    "set_fused",
+    "synchronize_batch_norm",
+]

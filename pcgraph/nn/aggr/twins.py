@@ -1,0 +1,51 @@
+"""Dense forms of those PyG aggregations whose scatters and sorts make them slow."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.nn import aggr as pyg
+from torch_geometric.nn.aggr import Aggregation
+
+from pcgraph.nn.aggr.dense import DenseAggregation
+
+
+def _softmax(settings: Any, messages: Tensor) -> Tensor:
+    weights = (messages * settings.t).softmax(1)
+    return (messages * (weights.detach() if settings.semi_grad else weights)).sum(1)
+
+
+def _variance(settings: Any, messages: Tensor) -> Tensor:
+    deviations = messages - messages.mean(1, keepdim=True)
+    return (deviations * deviations).mean(1)
+
+
+def _deviation(settings: Any, messages: Tensor) -> Tensor:
+    variance = _variance(settings, messages)
+    # PyG's floor, which keeps the root's gradient finite.
+    return torch.where(variance > 1e-5, variance.clamp(min=1e-5).sqrt(), 0)
+
+
+def _median(settings: Any, messages: Tensor) -> Tensor:
+    return messages.median(1).values
+
+
+# Each with the test for the settings under which it gives PyG's result.
+_TWINS: dict[type, tuple[Callable[[Any, Tensor], Tensor], Callable[[Any], bool]]] = {
+    pyg.SoftmaxAggregation: (_softmax, lambda module: True),
+    pyg.VarAggregation: (_variance, lambda module: not module.semi_grad),
+    pyg.StdAggregation: (_deviation, lambda module: not module.var_aggr.semi_grad),
+    pyg.MedianAggregation: (_median, lambda module: module.fill_value == 0),
+}
+
+
+def dense_form(aggregation: Aggregation) -> DenseAggregation | None:
+    """`aggregation` as a function of `[N, k, C]`, if it is one or has a twin."""
+    if isinstance(aggregation, DenseAggregation):
+        return aggregation
+    if type(aggregation) not in _TWINS:
+        return None
+    twin, applies = _TWINS[type(aggregation)]
+    return DenseAggregation(partial(twin, aggregation)) if applies(aggregation) else None

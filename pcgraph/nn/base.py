@@ -1,0 +1,174 @@
+"""The base of every pcgraph layer."""
+
+from typing import Any, ClassVar, NamedTuple, Optional
+
+import torch
+from torch import Tensor
+from torch_geometric import EdgeIndex
+from torch_geometric.nn import MessagePassing
+from torch_geometric.nn.inits import reset
+from torch_geometric.typing import Adj, OptTensor
+from torch_geometric.utils import is_sparse
+
+from pcgraph.nn.aggr import Aggr, resolve
+from pcgraph.nn.aggr.dense import aggregate, needs_offsets
+from pcgraph.nn.fusion.plan import Stage, hooked, plan, starts_linear
+from pcgraph.nn.fusion.reduce import is_elementary, route
+from pcgraph.ops.clouds import sort_batch
+from pcgraph.ops.graph import Graph
+from pcgraph.ops.library import has_kernels
+
+Pair = tuple[Tensor, Tensor]
+
+_SKIPPED_METHODS = "propagate", "message", "aggregate", "message_and_aggregate", "update"
+_SKIPPED_HOOKS = "propagate", "message", "aggregate", "message_and_aggregate"
+
+
+class Path(NamedTuple):
+    """How a layer computes its result, and why."""
+
+    fused: bool
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{'fused' if self.fused else 'plain'}: {self.reason}"
+
+
+def pair(value: Any) -> Any:
+    """(sources, targets), from either that pair or the one value that is both."""
+    return tuple(value) if isinstance(value, tuple | list) else (value, value)
+
+
+class FusedMessagePassing(MessagePassing):
+    """A `MessagePassing` layer that takes any `aggr=` and, when it safely can, a fused path.
+
+    `message()` is the definition, and a new layer needs only that and a `forward()` that calls
+    `propagate`. One that has a faster route also defines `fused_propagate` and calls
+    `pass_messages`, which chooses at each call. Pass `pos=` to either for the aggregation to see
+    offsets. `channels` is the width of a message, for aggregations that must know it.
+    """
+
+    _definition: ClassVar[dict[str, Any] | None] = None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "fused_propagate" in vars(cls):
+            cls._definition = {name: getattr(cls, name) for name in _SKIPPED_METHODS}
+
+    def __init__(
+        self,
+        aggr: Aggr | None = "max",
+        *,
+        channels: int | None = None,
+        aggr_kwargs: dict[str, Any] | None = None,
+        fused: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        module = None if aggr is None else resolve(aggr, channels, **(aggr_kwargs or {}))
+        super().__init__(aggr=module, **kwargs)
+        if isinstance(aggr, str):
+            self.aggr = aggr
+        self.fused = fused
+        self.last_path: Path | None = None
+
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
+        """PyG would generate a `propagate` here, which hides one that a base class overrides."""
+
+    def reset_parameters(self) -> None:
+        for child in self.children():
+            reset(child)
+
+    def edge_network(self) -> Any:
+        """The network that `message()` calls, which the fused path reads and does not call."""
+        return None
+
+    def fused_propagate(self, graph: Graph, **inputs: Any) -> Tensor:
+        """What `propagate` would return, by a faster route."""
+        raise NotImplementedError
+
+    def fusion_obstacle(self) -> str | None:
+        """Why this layer's own fused route does not apply to it now, if it does not."""
+        if not starts_linear(plan(self.edge_network())):
+            return "its network is not a Sequential or MLP that starts with a Linear"
+        return None
+
+    def _general_obstacle(self) -> str | None:
+        if self._definition is None:
+            return "the layer defines no fused route"
+        if not self.fused:
+            return "fused is set to False"
+        for name, original in self._definition.items():
+            if name in vars(self) or getattr(type(self), name) is not original:
+                return f"{name}() is overridden"
+        for name in _SKIPPED_HOOKS:
+            if getattr(self, f"_{name}_forward_hooks") or getattr(self, f"_{name}_forward_pre_hooks"):
+                return f"{name}() has a hook"
+        if self.explain:
+            return "the layer is being explained"
+        if self.decomposed_layers != 1 or self.node_dim not in (0, -2) or self.aggr_module is None:
+            return "decomposed_layers, node_dim or aggr=None is set"
+        return hooked(self.edge_network()) or hooked(self.aggr_module)
+
+    def path(self) -> Path:
+        """The path that the next call takes on ordinary input; `last_path` is that of the last."""
+        obstacle = self._general_obstacle() or self.fusion_obstacle()
+        if obstacle:
+            return Path(False, obstacle)
+        if not all(has_kernels(parameter) for parameter in self.parameters()):
+            return Path(True, "in plain torch, as this device or type has no kernels")
+        others = [step for step in plan(self.edge_network()) if not isinstance(step, Stage)]
+        names = [type(step).__name__.replace("partial", "Dropout") for step in others]
+        stored = f"; edges are stored for {', '.join(names)}" if names else ""
+        return Path(True, f"messages are {route(self.aggr_module)}{stored}")
+
+    def pass_messages(self, edges: Graph | Adj, size: tuple[int, int], **inputs: Any) -> Tensor:
+        """`propagate`, or its fused equal. `size` and the pairs in `inputs` follow PyG's order."""
+        path = self.path()
+        tensors = [t for value in inputs.values() for t in pair(value) if isinstance(t, Tensor)]
+        if path.fused and (is_sparse(edges) or any(tensor.dim() != 2 for tensor in tensors)):
+            path = Path(False, "the graph is a sparse matrix, or an input is not [points, channels]")
+        self.last_path = path
+        reversed_flow = self.flow == "target_to_source"
+        if not path.fused:
+            edges = edges.edge_index(reversed_flow) if isinstance(edges, Graph) else edges
+            return self.propagate(edges, size=size, **inputs)
+        if reversed_flow:
+            size = size[1], size[0]
+            inputs = {key: v[::-1] if isinstance(v, tuple) else v for key, v in inputs.items()}
+        if not isinstance(edges, Graph):
+            edges = edges.as_tensor() if isinstance(edges, EdgeIndex) else edges
+            edges = Graph.from_edge_index(edges.flip(0) if reversed_flow else edges, *size)
+        elif (edges.num_sources, edges.num_targets) != size:
+            raise ValueError(
+                f"the graph joins {edges.num_sources} points to {edges.num_targets}, "
+                f"but the layer got {size[0]} and {size[1]}"
+            )
+        return self.fused_propagate(edges, **inputs)
+
+    def aggregate(
+        self,
+        inputs: Tensor,
+        index: Tensor,
+        ptr: OptTensor = None,
+        dim_size: Optional[int] = None,  # noqa: UP045 (PyG's inspector cannot read `int | None`)
+        pos_i: OptTensor = None,
+        pos_j: OptTensor = None,
+    ) -> Tensor:
+        offsets = None
+        if pos_i is not None and pos_j is not None and needs_offsets(self.aggr_module):
+            offsets = pos_j - pos_i
+        if not is_elementary(self.aggr_module):  # Several of PyG's insist on sorted edges.
+            index, order = sort_batch(index)
+            if order is not None:
+                inputs = inputs.index_select(self.node_dim, order)
+                offsets = None if offsets is None else offsets[order]
+        where = {"index": index, "ptr": ptr, "dim_size": dim_size, "dim": self.node_dim}
+        return aggregate(self.aggr_module, inputs, offsets, **where)
+
+
+def set_fused(model: torch.nn.Module, fused: bool) -> torch.nn.Module:
+    """Allow or forbid the fused path in all of `model`. Second derivatives need the plain one."""
+    for module in model.modules():
+        if hasattr(module, "fused"):
+            module.fused = fused  # type: ignore[assignment]
+    return model

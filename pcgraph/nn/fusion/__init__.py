@@ -1,0 +1,1 @@
+"""Runs a layer's network and aggregation on the fused primitives of `pcgraph.ops`."""

@@ -1,0 +1,131 @@
+"""Aggregates messages by the cheapest route that each aggregation allows."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+from torch_geometric.nn import aggr as pyg
+from torch_geometric.nn.aggr import Aggregation
+
+from pcgraph.nn.aggr.dense import DenseAggregation, aggregate, combine, needs_offsets, parts
+from pcgraph.nn.aggr.twins import dense_form
+from pcgraph.nn.fusion.plan import runs_as
+from pcgraph.ops.edge_stream import EdgeStream
+from pcgraph.ops.edges import Affine, EdgeValues, Wanted, edge_reduce
+from pcgraph.ops.graph import DegreeGroups, Graph
+from pcgraph.ops.weighted import edge_offsets
+
+# The positions of the sources and of the targets.
+Positions = tuple[Tensor, Tensor] | None
+# The messages of a run of targets, given that run and its edges.
+MessageSource = Callable[[slice, slice], Tensor]
+
+_ELEMENTARY = {
+    "sum": pyg.SumAggregation,
+    "mean": pyg.MeanAggregation,
+    "max": pyg.MaxAggregation,
+    "min": pyg.MinAggregation,
+}
+SIGNS = {"max": 1, "min": -1}
+_BLOCK_ELEMENTS = 1 << 19  # A block and a function's few temporaries stay in the cache.
+
+
+def elementary_name(aggregation: Aggregation) -> str | None:
+    """Which of the four reductions that have a kernel this is, if any."""
+    return next((name for name, kind in _ELEMENTARY.items() if runs_as(aggregation, kind)), None)
+
+
+def is_elementary(aggregation: Aggregation) -> bool:
+    return all(elementary_name(part) for part in parts(aggregation))
+
+
+def route(aggregation: Aggregation) -> str:
+    """How messages reach `aggregation`, in words."""
+    if is_elementary(aggregation):
+        return "reduced in the kernel"
+    rest = [dense_form(part) for part in parts(aggregation) if not elementary_name(part)]
+    if all(part is not None and not part.uses_batch_statistics for part in rest):
+        return "aggregated a block at a time"
+    return "stored for the aggregation"
+
+
+def per_target_mean(total: Tensor, graph: Graph) -> Tensor:
+    return total / graph.degree.clamp(min=1).view(-1, *[1] * (total.dim() - 1))
+
+
+def offsets_for(aggregation: Aggregation, graph: Graph, pos: Positions) -> Tensor | None:
+    return edge_offsets(graph, *pos) if pos is not None and needs_offsets(aggregation) else None
+
+
+def reduce_stored(
+    aggregation: Aggregation, messages: Tensor, graph: Graph, offsets: Tensor | None
+) -> Tensor:
+    index = torch.repeat_interleave(graph.degree, output_size=graph.num_edges)
+    return aggregate(aggregation, messages, offsets, index=index, dim_size=graph.num_targets)
+
+
+def reduce_in_blocks(
+    aggregation: DenseAggregation,
+    graph: Graph,
+    offsets: Tensor | None,
+    width: int,
+    source: Callable[[DegreeGroups], MessageSource],
+) -> Tensor:
+    """Aggregate block by block, and compute each block again in the backward pass.
+
+    `source(groups)` gives the messages of the regrouped graph, which must have an edge.
+    """
+    groups = graph.by_degree()
+    messages = source(groups)
+    if offsets is not None and groups.edge_order is not None:
+        offsets = offsets[groups.edge_order]
+
+    def reduce_block(targets: slice, edges: slice, degree: int) -> Tensor:
+        near = None if offsets is None else offsets[edges]
+        return aggregation.reduce_block(messages(targets, edges), near, degree)
+
+    max_edges = max(1, _BLOCK_ELEMENTS // width)
+    reducer: Callable[..., Tensor] = reduce_block
+    is_large = graph.num_edges > max_edges
+    if is_large and torch.is_grad_enabled() and not aggregation.uses_batch_statistics:
+        # The checkpoint replays the random state too, so both passes draw the same numbers.
+        reducer = partial(checkpoint, reduce_block, use_reentrant=False)
+    return aggregation.over_groups(groups, reducer, max_edges)
+
+
+def _stream(values: EdgeValues, affine: Affine, groups: DegreeGroups) -> MessageSource:
+    centre = values.centre
+    if centre is not None and groups.target_order is not None:
+        centre = centre[groups.target_order]
+    return EdgeStream(EdgeValues(groups.graph, values.neighbour, centre), affine).messages
+
+
+def reduce_values(
+    aggregation: Aggregation, values: EdgeValues, affine: Affine, offsets: Tensor | None
+) -> Tensor:
+    """Aggregate the messages that `affine` makes of `values`."""
+    graph, members = values.graph, parts(aggregation)
+    names = [elementary_name(member) for member in members]
+    found: dict[str | None, Tensor] = {}
+    # One pass gives the sum and one extreme.
+    extremes = [name for name in SIGNS if name in names]
+    summed = "sum" in names or "mean" in names
+    for extreme in extremes or [""] * summed:
+        wanted = Wanted(total=summed and "sum" not in found, sign=SIGNS.get(extreme, 0))
+        _, total, found[extreme] = edge_reduce(values, affine, wanted)
+        found.setdefault("sum", total)
+    if "mean" in names:
+        found["mean"] = per_target_mean(found["sum"], graph)
+
+    def by_other_route(member: Aggregation) -> Tensor:
+        dense, width = dense_form(member), values.neighbour.size(1)
+        if dense is not None and graph.num_edges:
+            return reduce_in_blocks(dense, graph, offsets, width, partial(_stream, values, affine))
+        if None not in found:
+            found[None] = edge_reduce(values, affine, Wanted(messages=True)).messages
+        return reduce_stored(member, found[None], graph, offsets)
+
+    results = [found[n] if n else by_other_route(m) for n, m in zip(names, members, strict=True)]
+    return combine(aggregation, results)

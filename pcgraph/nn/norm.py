@@ -1,0 +1,83 @@
+"""Batch norm's bookkeeping, and a batch norm shared between processes on any backend."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, distributed, nn
+
+
+def track(norm: nn.BatchNorm1d, mean: Tensor, variance: Tensor, count: int) -> None:
+    """Update the running statistics as the module's own forward pass would."""
+    if count == 1:
+        raise ValueError("Expected more than 1 value per channel when training a batch norm")
+    if not norm.training or not norm.track_running_stats or norm.num_batches_tracked is None:
+        return
+    assert norm.running_mean is not None and norm.running_var is not None
+    with torch.no_grad():
+        norm.num_batches_tracked += 1
+        if count:
+            rate = 1 / int(norm.num_batches_tracked) if norm.momentum is None else norm.momentum
+            norm.running_mean.lerp_(mean.to(norm.running_mean.dtype), rate)
+            unbiased = variance * (count / (count - 1))
+            norm.running_var.lerp_(unbiased.to(norm.running_var.dtype), rate)
+
+
+class _SumOverProcesses(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, group: Any) -> Tensor:
+        ctx.group, values = group, values.clone(memory_format=torch.contiguous_format)
+        distributed.all_reduce(values, group=group)
+        return values
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return _SumOverProcesses.apply(grad, ctx.group), None
+
+
+def pool_moments(
+    mean: Tensor, variance: Tensor, count: int, group: Any
+) -> tuple[Tensor, Tensor, int]:
+    """The mean, variance and count over all processes, from each one's own. Differentiable."""
+    mean, variance = mean.double(), variance.double()
+    own = torch.stack([mean, variance + mean * mean, torch.ones_like(mean)]) * count
+    total, squares, counts = _SumOverProcesses.apply(own, group)
+    count = int(counts.detach()[0])
+    mean = total / max(count, 1)
+    return mean, (squares / max(count, 1) - mean * mean).clamp(min=0), count
+
+
+def sharing_group(norm: nn.Module) -> Any:
+    """The processes whose rows `norm` must count in now, or None."""
+    if not (isinstance(norm, SyncBatchNorm) and norm.training and distributed.is_initialized()):
+        return None
+    group = norm.process_group or distributed.group.WORLD
+    return group if distributed.get_world_size(group) > 1 else None
+
+
+class SyncBatchNorm(nn.BatchNorm1d):
+    """`BatchNorm1d` over the rows of all processes. Unlike torch's, it fuses and runs on a CPU."""
+
+    process_group: Any = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        group = sharing_group(self)
+        if group is None:
+            return super().forward(x)
+        rows = x.movedim(1, -1).to(torch.promote_types(x.dtype, torch.float32))
+        flat = rows.flatten(0, -2)
+        own = torch.var_mean(flat, 0, correction=0) if len(flat) else (flat.sum(0), flat.sum(0))
+        mean, variance, count = pool_moments(own[1], own[0], len(flat), group)
+        track(self, mean, variance, count)
+        rows = (rows - mean.to(rows.dtype)) * (variance + self.eps).rsqrt().to(rows.dtype)
+        if self.affine:
+            rows = rows * self.weight + self.bias
+        return rows.to(x.dtype).movedim(-1, 1)
+
+
+def synchronize_batch_norm(model: nn.Module, enabled: bool = True) -> nn.Module:
+    """Turn each `BatchNorm1d` in `model` into a `SyncBatchNorm`, in place, or back again."""
+    old, new = (nn.BatchNorm1d, SyncBatchNorm) if enabled else (SyncBatchNorm, nn.BatchNorm1d)
+    for module in model.modules():
+        if type(module) is old:
+            module.__class__ = new
+    return model

@@ -1,0 +1,42 @@
+"""PointNet++'s step down to fewer points."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from pcgraph.nn.point_net_conv import PointNetConv
+from pcgraph.ops import fps, neighbors
+
+
+class SetAbstraction(PointNetConv):
+    """`PointNetConv` from a cloud onto its farthest points (Qi et al., 2017).
+
+    Keeps `ratio` of each cloud, or `count` points. Each takes its `k` nearest neighbours, within
+    `radius` if one is given; offsets are then measured in radii. Sampling starts at a random point
+    in training and at each cloud's first point otherwise.
+    """
+
+    def __init__(
+        self,
+        local_nn: Callable[[Tensor], Tensor] | None = None,
+        global_nn: Callable[[Tensor], Tensor] | None = None,
+        *,
+        ratio: float | None = None,
+        count: int | None = None,
+        radius: float | None = None,
+        k: int = 32,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(local_nn, global_nn, add_self_loops=False, **kwargs)
+        self.ratio, self.count, self.radius, self.k = ratio, count, radius, k
+
+    def forward(  # type: ignore[override]
+        self, x: Tensor | None, pos: Tensor, batch: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Returns the features, positions and batch vector of the points that are kept."""
+        kept = fps(pos, batch, self.ratio, random_start=self.training, count=self.count)
+        centres, centre_batch = pos[kept], None if batch is None else batch[kept]
+        graph = neighbors(pos, centres, k=self.k, r=self.radius, batch_x=batch, batch_y=centre_batch)
+        unit = self.radius or 1.0
+        return super().forward(x, (pos / unit, centres / unit), graph), centres, centre_batch

@@ -1,0 +1,23 @@
+"""Search, sampling and interpolation on batches of point clouds, in any dimension."""
+
+from pcgraph.ops.graph import Graph
+from pcgraph.ops.sampling import fps, random_sample
+from pcgraph.ops.search import knn, knn_graph, nearest, neighbors, radius, radius_graph
+from pcgraph.ops.voxels import grid_cluster, voxel_sample
+from pcgraph.ops.weighted import knn_interpolate, weighted_sum
+
+__all__ = [
+    "Graph",
+    "fps",
+    "grid_cluster",
+    "knn",
+    "knn_graph",
+    "knn_interpolate",
+    "nearest",
+    "neighbors",
+    "radius",
+    "radius_graph",
+    "random_sample",
+    "voxel_sample",
+    "weighted_sum",
+]

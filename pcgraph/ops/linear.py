@@ -1,0 +1,117 @@
+"""Linear maps on the CPU kernels, alone or fused with a maximum over runs of rows."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from pcgraph.kernels import linear_max as max_kernels
+from pcgraph.kernels import matmul as matmul_kernels
+from pcgraph.ops.edges import EdgeValues, edge_moments
+from pcgraph.ops.library import array, has_kernels, operator
+
+
+@operator(lambda left, right, bias: left.new_empty(left.size(0), right.size(1)))
+def _matmul(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
+    rows = array(left)
+    added = np.empty(0, rows.dtype) if bias is None else array(bias)
+    return torch.from_numpy(matmul_kernels.matmul(rows, array(right), added))
+
+
+@operator(lambda left, right, origin: left.new_empty(left.size(1), right.size(1)))
+def _sum_outer_products(left: Tensor, right: Tensor, origin: Tensor | None) -> Tensor:
+    origins = [side.new_zeros(side.size(1)) if origin is None else origin for side in (left, right)]
+    return torch.from_numpy(matmul_kernels.sum_outer_products(*map(array, (left, right, *origins))))
+
+
+def _fake_linear_max(rows: Tensor, weight: Tensor, ptr: Tensor) -> tuple[Tensor, Tensor]:
+    shape = ptr.size(0) - 1, weight.size(0)
+    return rows.new_empty(shape), rows.new_empty(shape, dtype=torch.int32)
+
+
+@operator(_fake_linear_max)
+def _linear_max(rows: Tensor, weight: Tensor, ptr: Tensor) -> tuple[Tensor, Tensor]:
+    out, winners = max_kernels.linear_max(array(rows), array(weight), array(ptr))
+    return torch.from_numpy(out), torch.from_numpy(winners)
+
+
+@operator(lambda rows, weight, *_: weight.new_empty(weight.shape), mutates=("of_rows",))
+def _linear_max_grad(
+    rows: Tensor, weight: Tensor, winners: Tensor, grad: Tensor, of_rows: Tensor
+) -> Tensor:
+    arrays = map(array, (rows, weight, winners, grad, of_rows))
+    return torch.from_numpy(max_kernels.gradients(*arrays))
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(rows, weight)
+        return _matmul(rows, weight.T, None)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        rows, weight = ctx.saved_tensors
+        grad = grad.contiguous()
+        return (
+            _matmul(grad, weight, None) if ctx.needs_input_grad[0] else None,
+            _sum_outer_products(grad, rows, None) if ctx.needs_input_grad[1] else None,
+        )
+
+
+class _LinearMax(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, rows: Tensor, weight: Tensor, ptr: Tensor, with_moments: bool
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        out, winners = _linear_max(rows, weight, ptr)
+        mean, covariance = rows.new_empty(0), rows.new_empty(0)
+        if with_moments:
+            mean = edge_moments(EdgeValues.of_rows(rows))[0].to(rows.dtype, copy=True)
+            covariance = _sum_outer_products(rows, rows, mean) / rows.size(0)
+        ctx.save_for_backward(rows, weight, winners, mean)
+        return out, mean, covariance
+
+    @staticmethod
+    @once_differentiable
+    def backward(
+        ctx: Any, grad: Tensor, of_mean: Tensor, of_covariance: Tensor
+    ) -> tuple[Tensor | None, ...]:
+        rows, weight, winners, mean = ctx.saved_tensors
+        if mean.numel():
+            factor = (of_covariance + of_covariance.T) / rows.size(0)
+            of_rows = _matmul(rows, factor, of_mean / rows.size(0) - (factor * mean).sum(1))
+        else:
+            of_rows = rows.new_zeros(rows.shape)
+        return of_rows, _linear_max_grad(rows, weight, winners, grad, of_rows), None, None
+
+
+def _check(rows: Tensor, weight: Tensor) -> None:
+    if rows.dim() != 2 or rows.size(1) != weight.size(1) or rows.dtype != weight.dtype:
+        raise ValueError(
+            f"a linear layer that takes {weight.size(1)} channels of {weight.dtype} "
+            f"got {list(rows.shape)} of {rows.dtype}"
+        )
+
+
+def linear(rows: Tensor, weight: Tensor) -> Tensor:
+    """`rows @ weight.T`. On the CPU, a row's result is the same whatever rows come with it."""
+    if not has_kernels(weight):
+        return torch.nn.functional.linear(rows, weight)
+    _check(rows, weight)
+    return _Linear.apply(rows.contiguous(), weight)
+
+
+def linear_max(
+    rows: Tensor, weight: Tensor, ptr: Tensor, with_moments: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The maximum of `rows @ weight.T` over each run of rows, and the rows' mean and covariance.
+
+    The statistics of the product follow from those two, so batch norm needs no stored product, and
+    its backward pass costs what a layer as wide as the input would.
+    """
+    _check(rows, weight)
+    return _LinearMax.apply(rows.contiguous(), weight, ptr, with_moments)

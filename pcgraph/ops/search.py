@@ -1,0 +1,206 @@
+"""Neighbour search, with torch-cluster's arguments and result layouts.
+
+All searches are exact, stay within a cloud, and list a point's neighbours nearest first, equal
+distances by index. `num_workers` and `batch_size` are accepted and not needed: threads follow
+`torch.set_num_threads`.
+"""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from pcgraph.kernels import search as search_kernels
+from pcgraph.ops.clouds import MAX_POINTS, Groups, as_batch, as_points, group, measurable
+from pcgraph.ops.graph import MAX_EDGES, Graph
+from pcgraph.ops.library import operator, unknown_length
+
+_TORCH_BLOCK = 1 << 25  # Differences that the torch path holds at once.
+
+
+def _prepare(
+    x: Tensor, y: Tensor | None, batch_x: Tensor | None, batch_y: Tensor | None, k: int, r: float
+) -> tuple[Tensor, Tensor, Groups, Groups]:
+    sets = [(x, batch_x)] if y is None else [(x, batch_x), (y, batch_y)]
+    points = measurable(*(points for points, _ in sets))
+    ids, groups = group(*sets)
+    if y is not None and (batch_x is None) != (batch_y is None) and ids.any():
+        raise ValueError("with several clouds, give both batch_x and batch_y")
+    if r == math.inf and k * len(points[-1]) > MAX_EDGES:
+        edges = int((groups[0].ptr.diff().clamp(max=k) * groups[-1].ptr.diff()).sum())
+        if edges > MAX_EDGES:
+            raise ValueError(f"k={k} would give {edges:,} edges; the limit is {MAX_EDGES:,}")
+    return points[0], points[-1], groups[0], groups[-1]
+
+
+def search_in_torch(
+    x: Tensor,
+    y: Tensor | None,
+    batch_x: Tensor | None,
+    batch_y: Tensor | None,
+    k: int,
+    r: float,
+    skip_self: bool,
+) -> tuple[Tensor, Tensor]:
+    """The search for devices without kernels: every distance, a block of queries at a time."""
+    x, y, clouds, queries = _prepare(x, y, batch_x, batch_y, k, r)
+    edges = [clouds.order.new_empty(2, 0)]
+    spans = zip(pairwise(clouds.ptr.tolist()), pairwise(queries.ptr.tolist()), strict=True)
+    for (start, stop), (first, last) in spans:
+        members = clouds.order[start:stop]
+        points = x[members]
+        for asking in queries.order[first:last].split(1 + _TORCH_BLOCK // (1 + points.numel())):
+            gaps = y[asking, None] - points
+            distances = (gaps * gaps).sum(2)
+            if skip_self:
+                distances.masked_fill_(asking[:, None] == members, math.inf)
+            distances, nearest = distances.sort(stable=True)
+            rows, slots = (distances[:, :k] < r * r).nonzero(as_tuple=True)
+            edges.append(torch.stack([members[nearest[rows, slots]], asking[rows]]))
+    graph = Graph.from_edge_index(torch.cat(edges, 1), len(x), len(y))
+    return graph.ptr, graph.sources
+
+
+def _fake_search(x: Tensor, y: Tensor | None, *_: object) -> tuple[Tensor, Tensor]:
+    queries = (x if y is None else y).size(0)
+    return x.new_empty(queries + 1, dtype=torch.long), unknown_length(x, torch.int32)
+
+
+@operator(_fake_search, search_in_torch)
+def _search(
+    x: Tensor,
+    y: Tensor | None,
+    batch_x: Tensor | None,
+    batch_y: Tensor | None,
+    k: int,
+    r: float,
+    skip_self: bool,
+) -> tuple[Tensor, Tensor]:
+    points, query_points, groups, query_groups = _prepare(x, y, batch_x, batch_y, k, r)
+    clouds = groups.for_kernels(points)
+    queries = clouds if y is None else query_groups.for_kernels(query_points)
+    ptr, index = search_kernels.search(clouds, queries, k, r, skip_self)
+    return torch.from_numpy(ptr), torch.from_numpy(index)
+
+
+def _directions(points: Tensor) -> Tensor:
+    """Points whose distances rise as their cosines fall; a zero vector is orthogonal to all."""
+    length = points.norm(dim=1, keepdim=True)
+    return torch.cat([points / length.masked_fill(length == 0, 1), length == 0], 1)
+
+
+def neighbors(
+    x: Tensor,
+    y: Tensor | None = None,
+    *,
+    k: int,
+    r: float | None = None,
+    batch_x: Tensor | None = None,
+    batch_y: Tensor | None = None,
+    loop: bool = True,
+    cosine: bool = False,
+) -> Graph:
+    """The graph that gives each point of `y` its `k` nearest points of `x`, if closer than `r`.
+
+    Without `y`, the points of `x` are the queries, and `loop=False` leaves each one's self out.
+    """
+    if k < 0 or k != int(k):
+        raise ValueError(f"the number of neighbours must be a whole number from 0 up, not {k}")
+    if r is not None and not r >= 0:
+        raise ValueError(f"the radius must be 0 or more, not {r}")
+    if y is not None and not loop:
+        raise ValueError("loop=False needs the queries to be the points themselves: leave y out")
+    if y is x and batch_y is batch_x:
+        y = None
+    x = as_points(x, "x")
+    batch_x = as_batch(batch_x, x, "the batch vector of x")
+    if y is not None:
+        y = as_points(y, "y")
+        batch_y = as_batch(batch_y, y, "the batch vector of y")
+        if y.size(1) != x.size(1):
+            raise ValueError(f"x has {x.size(1)} dimensions and y has {y.size(1)}")
+        dtype = torch.promote_types(x.dtype, y.dtype)
+        x, y = x.to(dtype), y.to(dtype)
+    if cosine:
+        x, y = _directions(x), None if y is None else _directions(y)
+    reach = math.inf if r is None else float(r)
+    ptr, index = _search(x, y, batch_x, batch_y, min(int(k), MAX_POINTS), reach, not loop)
+    return Graph(ptr, index, x.size(0))
+
+
+def _targets_first(flow: str) -> bool:
+    if flow not in ("source_to_target", "target_to_source"):
+        raise ValueError(f"flow must be 'source_to_target' or 'target_to_source', not {flow!r}")
+    return flow == "target_to_source"
+
+
+def knn(
+    x: Tensor,
+    y: Tensor,
+    k: int,
+    batch_x: Tensor | None = None,
+    batch_y: Tensor | None = None,
+    cosine: bool = False,
+    num_workers: int = 1,
+    batch_size: int | None = None,
+) -> Tensor:
+    """For each point of `y`, its `k` nearest in `x`, as the rows `[index in y, index in x]`."""
+    return neighbors(x, y, k=k, batch_x=batch_x, batch_y=batch_y, cosine=cosine).edge_index(True)
+
+
+def knn_graph(
+    x: Tensor,
+    k: int,
+    batch: Tensor | None = None,
+    loop: bool = False,
+    flow: str = "source_to_target",
+    cosine: bool = False,
+    num_workers: int = 1,
+    batch_size: int | None = None,
+) -> Tensor:
+    """The `edge_index` that joins each point to its `k` nearest."""
+    targets_first = _targets_first(flow)
+    return neighbors(x, k=k, batch_x=batch, loop=loop, cosine=cosine).edge_index(targets_first)
+
+
+def radius(
+    x: Tensor,
+    y: Tensor,
+    r: float,
+    batch_x: Tensor | None = None,
+    batch_y: Tensor | None = None,
+    max_num_neighbors: int = 32,
+    num_workers: int = 1,
+    batch_size: int | None = None,
+) -> Tensor:
+    """For each point of `y`, the nearest points of `x` closer than `r`, laid out as by `knn`."""
+    graph = neighbors(x, y, k=max_num_neighbors, r=r, batch_x=batch_x, batch_y=batch_y)
+    return graph.edge_index(True)
+
+
+def radius_graph(
+    x: Tensor,
+    r: float,
+    batch: Tensor | None = None,
+    loop: bool = False,
+    max_num_neighbors: int = 32,
+    flow: str = "source_to_target",
+    num_workers: int = 1,
+    batch_size: int | None = None,
+) -> Tensor:
+    """The `edge_index` that joins each point to the nearest points closer than `r`."""
+    targets_first = _targets_first(flow)
+    graph = neighbors(x, k=max_num_neighbors, r=r, batch_x=batch, loop=loop)
+    return graph.edge_index(targets_first)
+
+
+def nearest(
+    x: Tensor, y: Tensor, batch_x: Tensor | None = None, batch_y: Tensor | None = None
+) -> Tensor:
+    """For each point of `x`, the index of the nearest point of `y`."""
+    graph = neighbors(y, x, k=1, batch_x=batch_y, batch_y=batch_x)
+    if graph.num_edges < graph.num_targets:
+        lonely = graph.num_targets - graph.num_edges
+        raise ValueError(f"{lonely} points of x are in clouds that have no point in y")
+    return graph.sources.long()

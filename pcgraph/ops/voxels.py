@@ -1,0 +1,99 @@
+"""Regular grids: the voxel of each point, and one point from each voxel."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pcgraph.kernels import grid
+from pcgraph.ops.clouds import as_batch, as_points, magnitude
+from pcgraph.ops.library import array, operator
+
+PerAxis = float | Sequence[float] | Tensor
+
+
+def number_cells_in_torch(pos: Tensor, start: Tensor, size: Tensor, strides: Tensor) -> Tensor:
+    return (((pos - start) / size).long() * strides).sum(1)
+
+
+@operator(lambda pos, *_: pos.new_empty(pos.size(0), dtype=torch.long), number_cells_in_torch)
+def _number_cells(pos: Tensor, start: Tensor, size: Tensor, strides: Tensor) -> Tensor:
+    return torch.from_numpy(grid.number_cells(array(pos), array(start), array(size), array(strides)))
+
+
+def _per_axis(value: PerAxis, pos: Tensor, name: str) -> Tensor:
+    values = torch.as_tensor(value, dtype=pos.dtype, device=pos.device).detach().flatten()
+    if len(values) not in (1, pos.size(1)) or not values.isfinite().all():
+        raise ValueError(f"{name} must be one finite number or {pos.size(1)}, not {values.tolist()}")
+    return values.expand(pos.size(1))
+
+
+def _bounds(pos: Tensor) -> tuple[Tensor, Tensor]:
+    # torch reduces a tall, narrow matrix slowly, so most rows are first folded side by side.
+    fold = len(pos) // 64 * 64
+    parts = pos[:fold].reshape(-1, 64 * pos.size(1))
+    extremes = [part.view(64, -1) for part in (parts.amin(0), parts.amax(0))] if fold else []
+    rows = torch.cat([*extremes, pos[fold:]])
+    return rows.amin(0), rows.amax(0)
+
+
+def grid_cluster(
+    pos: Tensor,
+    size: PerAxis,
+    start: PerAxis | None = None,
+    end: PerAxis | None = None,
+    *,
+    batch: Tensor | None = None,
+) -> Tensor:
+    """The number of each point's voxel, in a grid from `start` to `end` (by default, the bounds).
+
+    The first axis runs fastest. With `batch`, clouds share the grid but no number.
+    """
+    pos = as_points(pos.flatten(1) if pos.dim() > 2 else pos, "pos")
+    batch, size = as_batch(batch, pos, "batch"), _per_axis(size, pos, "size")
+    if (size <= 0).any():
+        raise ValueError(f"size must be above 0, not {size.tolist()}")
+    if len(pos) == 0:
+        return pos.new_empty(0, dtype=torch.long)
+    magnitude(pos)
+    low, high = _bounds(pos)
+    start = low if start is None else _per_axis(start, pos, "start")
+    end = high if end is None else _per_axis(end, pos, "end")
+    extent = ((end - start) / size).clamp(max=2.0**63).tolist()
+    cells = [int(steps) + 1 for steps in extent]
+    total = math.prod(cells)
+    if total * (1 if batch is None else int(batch.max()) + 1) >= 2**63:
+        raise ValueError(f"a grid of {cells} voxels has too many to number: use a larger size")
+    reach = torch.stack([low, high]).sub(start).div(size).trunc().tolist()
+    if min(reach[0]) < 0 or any(step >= count for step, count in zip(reach[1], cells, strict=True)):
+        raise ValueError("some points lie outside the grid from start to end")
+    strides = torch.tensor([math.prod(cells[:axis]) for axis in range(len(cells))])
+    numbers = _number_cells(pos, start, size, strides.to(pos.device))
+    return numbers if batch is None else numbers + batch * total
+
+
+def voxel_sample(pos: Tensor, size: PerAxis, batch: Tensor | None = None) -> Tensor:
+    """The index of one point in each occupied voxel: the nearest to the mean of its points.
+
+    Each cloud's grid starts at its own corner, so its sample does not depend on the others.
+    """
+    pos = as_points(pos, "pos")
+    magnitude(pos)
+    batch = as_batch(batch, pos, "batch")
+    if batch is not None:
+        ids, batch = batch.unique(return_inverse=True)
+        spread = batch[:, None].expand_as(pos)
+        corners = pos.new_full((len(ids), pos.size(1)), math.inf)
+        pos = pos - corners.scatter_reduce(0, spread, pos, "amin")[batch]
+    elif len(pos):
+        pos = pos - _bounds(pos)[0]
+    _, voxel, counts = grid_cluster(pos, size, batch=batch).unique(
+        return_inverse=True, return_counts=True
+    )
+    means = pos.new_zeros(len(counts), pos.size(1)).index_add(0, voxel, pos) / counts[:, None]
+    offsets = pos - means[voxel]
+    gaps = (offsets * offsets).sum(1)
+    least = gaps.new_full((len(counts),), math.inf).scatter_reduce(0, voxel, gaps, "amin")
+    rows = torch.where(gaps == least[voxel], torch.arange(len(pos), device=pos.device), len(pos))
+    return torch.full_like(counts, len(pos)).scatter_reduce(0, voxel, rows, "amin")

@@ -1,0 +1,138 @@
+"""What a run keeps: its config, its metrics, a checkpoint to resume from, and the best model."""
+
+import csv
+import dataclasses
+import io
+import time
+from pathlib import Path
+from typing import Any
+
+import yaml
+from lightning import Callback, Trainer
+
+from pcgraph.errors import InputError
+from pcgraph.inference import Predictor, references, save
+from pcgraph.inference.saved import FILE_NAME
+from pcgraph.io.output import write_text
+from pcgraph.io.progress import say
+from pcgraph.training.settings import Settings
+
+CONFIG, METRICS, CHECKPOINT = "config.yaml", "metrics.csv", "checkpoints/last.ckpt"
+# These may change when a run is resumed.
+_CIRCUMSTANCES = "trainer", "workers", "wandb", "epochs", "cache"
+
+
+def main_score(task: str) -> str:
+    return "accuracy" if task == "classification" else "miou"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value if isinstance(value, str | int | float | None) else str(value)
+
+
+def as_config(settings: Settings) -> dict[str, Any]:
+    """`settings` as YAML holds them. The Trainer's live objects, such as callbacks, are left out."""
+    config = {option.name: getattr(settings, option.name) for option in dataclasses.fields(settings)}
+    config |= {key: references.to_text(config[key]) for key in ("aggr", "pool")}
+    config["trainer"] = {k: v for k, v in settings.trainer.items() if _plain(v) == v}
+    return _plain(config)
+
+
+def refuse_existing(folder: Path) -> None:
+    if folder.is_file():
+        raise InputError(f"{folder}: it is a file, and a run needs a folder")
+    for name in (FILE_NAME, CHECKPOINT, METRICS, CONFIG):
+        if (folder / name).exists():
+            raise InputError(f"{folder}: it already has {name}. Pass --resume, or choose another --out")
+
+
+def resumed_options(folder: Path, given: dict[str, Any]) -> dict[str, Any]:
+    """The stored run's options, with those of `given` that may change."""
+    try:
+        stored = dict(yaml.safe_load((folder / CONFIG).read_text(encoding="utf-8")))
+    except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
+        raise InputError(f"{folder / CONFIG}: cannot be read: {error}") from error
+    again = as_config(Settings(**given))
+    for name in given.keys() - {*_CIRCUMSTANCES, "aggr", "pool"}:
+        if again[name] != stored.get(name):
+            raise InputError(
+                f"{folder}: it was started with {name} {stored.get(name)!r}, "
+                f"and cannot resume with {again[name]!r}"
+            )
+    code = references.with_user_code(stored, [given.get("aggr"), given.get("pool")], str(folder))
+    for name in given.keys() & code.keys():
+        if references.to_text(code[name]) != again[name]:
+            raise InputError(f"{folder}: it was started with {name} {stored.get(name)!r}")
+    # Devices and time limits belong to one launch; the rest of the Trainer shapes the run.
+    launch = "accelerator", "devices", "num_nodes", "strategy", "max_time", "max_epochs"
+    kept = {k: v for k, v in stored.get("trainer", {}).items() if k not in launch}
+    kept = {k: v for k, v in kept.items() if "class_path" not in str(v)}  # Never import from a run.
+    return stored | given | code | {"trainer": kept | given.get("trainer", {})}
+
+
+class RunRecorder(Callback):
+    """After each epoch, brings the run's folder up to date. Only the first process writes."""
+
+    def __init__(self, folder: Path, settings: Settings, predictor: Predictor, verbose: bool) -> None:
+        self.folder, self.settings, self.predictor, self.verbose = folder, settings, predictor, verbose
+        self.history: list[dict[str, float]] = []
+        self.best = -1.0
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"history": self.history, "best": self.best}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.history, self.best = state["history"], state["best"]
+
+    def on_fit_start(self, trainer: Trainer, learner: Any) -> None:
+        trainer.strategy.barrier()  # Every process has now seen the folder as it was.
+        if trainer.is_global_zero:
+            write_text(self.folder / CONFIG, yaml.safe_dump(as_config(self.settings), sort_keys=False))
+
+    def on_train_epoch_start(self, trainer: Trainer, learner: Any) -> None:
+        learner.scores = {}
+        self._losses: list[Any] = []
+        self._started = self._trained = time.perf_counter()
+
+    def on_train_batch_end(self, trainer: Trainer, learner: Any, outputs: Any, *_: Any) -> None:  # type: ignore[override]
+        self._losses.append(outputs["loss"].detach() * trainer.accumulate_grad_batches)
+        self._trained = time.perf_counter()
+
+    def on_train_epoch_end(self, trainer: Trainer, learner: Any) -> None:
+        if not self._losses:
+            return
+        loss = trainer.strategy.reduce(sum(self._losses) / len(self._losses), reduce_op="mean")
+        if not loss.isfinite():
+            raise InputError(
+                f"the loss is {float(loss)} in epoch {trainer.current_epoch + 1}: try a lower lr, "
+                "and check any aggregation of your own with pcgraph.testing.check_aggregation"
+            )
+        row = {"epoch": trainer.current_epoch + 1, "loss": float(loss)}
+        row |= {f"val_{n}": learner.scores[n] for n in ("accuracy", "miou") if learner.scores}
+        row["seconds"] = time.perf_counter() - self._started
+        row["step_seconds"] = (self._trained - self._started) / len(self._losses)
+        self.history.append(row)
+        # Until something is validated, the latest model is the best.
+        score = row.get(f"val_{main_score(self.predictor.task)}", -1.0)
+        if score >= self.best:
+            self.best = score
+            if trainer.is_global_zero:
+                save(self.predictor, self.folder / FILE_NAME)
+        if trainer.is_global_zero:
+            self._report(row, trainer.max_epochs)
+        trainer.save_checkpoint(self.folder / CHECKPOINT, weights_only=False)
+
+    def _report(self, row: dict[str, float], epochs: int | None) -> None:
+        table = io.StringIO()
+        columns = list({name: None for past in self.history for name in past})
+        writer = csv.DictWriter(table, columns, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(self.history)
+        write_text(self.folder / METRICS, table.getvalue())
+        if self.verbose:
+            scores = "".join(f"  {k} {100 * v:.1f}" for k, v in row.items() if k.startswith("val_"))
+            say(f"epoch {row['epoch']}/{epochs}  loss {row['loss']:.3f}{scores}  {row['seconds']:.0f} s")

@@ -1,0 +1,105 @@
+"""Training a model, and scoring a saved one."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pcgraph.data.items import Splits
+from pcgraph.errors import InputError
+from pcgraph.inference import Predictor, load
+from pcgraph.inference.saved import FILE_NAME
+from pcgraph.io.progress import say
+from pcgraph.models import Model, create_model
+from pcgraph.nn import synchronize_batch_norm
+from pcgraph.training import run_folder, tracking
+from pcgraph.training.data_module import DataModule, kind_of, open_test, open_training
+from pcgraph.training.learner import Learner
+from pcgraph.training.settings import Settings, resolve
+from pcgraph.training.trainer import make_trainer, quiet_lightning
+
+
+def settings_for(data: Any, options: dict[str, Any]) -> Settings:
+    if not options.get("model"):
+        raise InputError("name a model with --model; `pcgraph info` lists them")
+    settings = resolve(options, *(kind := kind_of(data)))
+    _model(settings, task=kind[0], num_classes=2)  # A wrong name shows before the data is read.
+    return settings
+
+
+def _model(settings: Settings, **shape: Any) -> Model:
+    chosen = {"aggr": settings.aggr, "pool": settings.pool}
+    return create_model(settings.model, **shape, **chosen, **settings.model_args)
+
+
+def train(splits: Splits, settings: Settings, folder: Path, verbose: bool = True) -> Predictor:
+    """Train into `folder`, from its checkpoint if it has one. Returns the best model."""
+    if splits.task == "classification" and min(settings.batch_size, len(splits.train)) < 2:
+        raise InputError("batch norm needs a batch of two or more shapes")
+    torch.manual_seed(settings.seed)
+    sizes = {"in_channels": splits.in_channels, "dimensions": splits.dimensions}
+    model = _model(settings, task=splits.task, num_classes=len(splits.classes), **sizes)
+    options = {"class_subset": splits.task == "classification" and bool(settings.classes)}
+    predictor = Predictor(model, splits.preprocessing, splits.classes, options)
+    learner = Learner(model, splits.classes, settings, splits.frequencies, splits.sets)
+    callbacks = [run_folder.RunRecorder(folder, settings, predictor, verbose)]
+    checkpoint = folder / run_folder.CHECKPOINT
+    with quiet_lightning(), tracking.tracked(settings, folder, splits) as extra:
+        trainer = make_trainer(
+            settings.trainer, [*callbacks, *extra], max_epochs=settings.epochs, default_root_dir=folder
+        )
+        if trainer.world_size > 1 and settings.trainer.get("sync_batchnorm", True):
+            synchronize_batch_norm(model)
+        if verbose and trainer.is_global_zero:
+            count = sum(parameter.numel() for parameter in model.parameters())
+            say(
+                f"{settings.model}: {count:,} parameters, {len(splits.classes)} classes, "
+                f"{len(splits.train):,} items to train on and {len(splits.val or ()):,} to validate"
+            )
+        data = DataModule(settings, splits.train, splits.val)
+        start = checkpoint if checkpoint.exists() else None
+        trainer.fit(learner, datamodule=data, ckpt_path=start, weights_only=True)
+    if not (folder / FILE_NAME).exists():
+        raise InputError(f"{folder}: training stopped before its first step, so there is no model")
+    return load(folder, [settings.aggr, settings.pool])
+
+
+def fit(
+    data: Any, model: str | None = None, *, out: str | Path, resume: bool = False, **options: Any
+) -> Predictor:
+    """Train `model` on `data` into the folder `out`, and return the best model by validation.
+
+    `data` is a path, a PyG data set, or a dictionary of them under "train" and "val". `options`
+    are the fields of `Settings`. With `resume`, a run already in `out` goes on where it stopped.
+    """
+    folder = Path(out).expanduser()
+    options |= {} if model is None else {"model": model}
+    if resume and (folder / run_folder.CONFIG).exists():
+        options = run_folder.resumed_options(folder, options)
+    else:
+        run_folder.refuse_existing(folder)
+    settings = settings_for(data, options)
+    return train(open_training(data, settings), settings, folder)
+
+
+def test(
+    run: Predictor | str | Path,
+    data: Any,
+    *,
+    split: str | None = None,
+    aggr: Any = None,
+    trainer: dict[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Score a saved model on the test split of `data`, or on `split`. Each item counts once."""
+    predictor = run if isinstance(run, Predictor) else load(run, aggr)
+    items = open_test(data, predictor, split)
+    if len(items) == 0:
+        raise InputError(f"{data}: it has nothing of the model's classes to score")
+    learner = Learner(predictor.model, predictor.classes)
+    with quiet_lightning():
+        module = DataModule(Settings(batch_size=getattr(items, "batch_size", 32)), test=items)
+        make_trainer(trainer or {}).test(learner, datamodule=module, verbose=False)
+    return learner.scores
+
+
+test.__test__ = False  # type: ignore[attr-defined]  # Or pytest collects it wherever it is imported.

@@ -1,0 +1,81 @@
+"""Everything that decides a run, which its `config.yaml` records."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+from pcgraph.errors import InputError, unknown
+from pcgraph.models.registry import entry
+from pcgraph.transforms import Augmentation
+
+
+def _option(default: Any, text: str, low: float | None = None, high: float | None = None) -> Any:
+    metadata = {"help": text, "range": (low, high)}
+    if isinstance(default, dict | list):
+        return field(default_factory=default.copy, metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+@dataclass
+class Settings:
+    """The defaults here are for shapes. `SCENE_DEFAULTS` and then the model's own override them."""
+
+    model: str = _option("", "the model's name; `pcgraph info` lists them")
+    aggr: Any = _option(None, "local aggregation: a name, file.py:name, a+b, or a,b,c by layer")
+    pool: Any = _option(None, "aggregation for global pooling")
+    model_args: dict[str, Any] = _option({}, "the model's own sizes, as in --model_args.k 10")
+    classes: Any = _option(None, "scenes: name=code,code ...; shapes: the names to keep")
+    seed: int = _option(0, "seeds the weights, the order and the augmentation", 0, 2**32 - 1)
+
+    epochs: int = _option(30, "passes over the training data", 1)
+    batch_size: int = _option(32, "items in a step, over all devices together", 1)
+    lr: float = _option(2e-3, "AdamW's highest learning rate, from which a cosine falls", 0)
+    weight_decay: float = _option(0.05, "AdamW's weight decay", 0)
+    warmup: float = _option(0.05, "the share of the steps over which the rate rises", 0, 1)
+    label_smoothing: float = _option(0.2, "the share of each label spread over all classes", 0, 1)
+    balance: float = _option(0.5, "scenes: classes weigh their frequency to the power -this", 0, 1)
+
+    points: int = _option(1024, "points in a shape, or in a crop of a scene", 1)
+    validation: float = _option(0.1, "the share of train held out where there is no val", 0, 0.9)
+    workers: int = _option(0, "processes that prepare batches", 0)
+
+    stretch: float = _option(0.3, "scale each axis by up to 1 + this, or its inverse", 0)
+    shift: float = _option(0.1, "move by up to this along each axis", 0)
+    rotate: str = _option("none", "turn about this axis: none, x, y, z or any")
+    tilt: float = _option(0.0, "put on a slope of up to this rise over run", 0)
+    mirror: bool = _option(False, "flip x half of the time")
+    jitter: float = _option(0.0, "the deviation of the noise on each coordinate", 0)
+
+    wandb: bool = _option(False, "log to Weights & Biases")
+    trainer: dict[str, Any] = _option({}, "arguments of Lightning's Trainer")
+
+    def __post_init__(self) -> None:
+        for option in dataclasses.fields(self):
+            value, (low, high) = getattr(self, option.name), option.metadata["range"]
+            if value is None or low is None:
+                continue
+            kind = int if option.type is int else int | float
+            if not isinstance(value, kind) or not low <= value <= (high or value):
+                bounds = f"{low} or more" if high is None else f"from {low} to {high}"
+                number = "a whole number" if kind is int else "a number"
+                raise InputError(f"{option.name} must be {number}, {bounds}, not {value!r}")
+
+    @property
+    def augmentation(self) -> Augmentation:
+        names = (option.name for option in dataclasses.fields(Augmentation))
+        return Augmentation(**{name: getattr(self, name) for name in names})
+
+
+SCENE_DEFAULTS: dict[str, Any] = {}
+
+
+def resolve(given: dict[str, Any], task: str, is_scene: bool) -> Settings:
+    """The defaults for this model and kind of data, overridden by what is `given`."""
+    names = [option.name for option in dataclasses.fields(Settings)]
+    for name in given.keys() - set(names):
+        raise unknown("option", name, names)
+    recipe = entry(given["model"]).recipe.get(task, {})
+    settings = Settings(**{**(SCENE_DEFAULTS if is_scene else {}), **recipe, **given})
+    if (settings.trainer.get("max_epochs") or 0) > 0:
+        settings.epochs = settings.trainer["max_epochs"]
+    return settings

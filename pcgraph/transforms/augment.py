@@ -1,0 +1,52 @@
+"""Random changes to a cloud in training."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from pcgraph.errors import unknown
+
+ROTATIONS = "none", "x", "y", "z", "any"
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """See `pcgraph.training.Settings` for what each of these means."""
+
+    stretch: float = 0.0
+    shift: float = 0.0
+    rotate: str = "none"
+    tilt: float = 0.0
+    mirror: bool = False
+    jitter: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.rotate not in ROTATIONS:
+            raise unknown("rotation", self.rotate, ROTATIONS)
+
+    def _turn(self, random: np.random.Generator) -> np.ndarray:
+        if self.rotate == "any":
+            return Rotation.from_quat(random.normal(size=4)).as_matrix()
+        return Rotation.from_euler(self.rotate, random.uniform(0, 2 * np.pi)).as_matrix()
+
+    def matrix(self, dimensions: int, random: np.random.Generator) -> np.ndarray:
+        """The linear part, to multiply row vectors by."""
+        matrix = np.diag((1 + self.stretch) ** random.uniform(-1, 1, dimensions))
+        if self.mirror and random.random() < 0.5:
+            matrix[0] *= -1
+        if self.rotate != "none":
+            matrix = matrix @ self._turn(random)[:dimensions, :dimensions]
+        if self.tilt and dimensions == 3:
+            # A shear and not a rotation: on a hillside, walls and trees still stand upright.
+            matrix[:2, 2] += random.uniform(-self.tilt, self.tilt, 2) * random.random()
+        return matrix
+
+    def __call__(self, pos: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        dimensions = pos.shape[1]
+        # Not `@`, whose BLAS threads would spin against torch's.
+        moved = np.einsum("nd,de->en", pos, self.matrix(dimensions, random).astype(pos.dtype)).T
+        moved += random.uniform(-self.shift, self.shift, dimensions).astype(pos.dtype)
+        if self.jitter:
+            moved += self.jitter * random.standard_normal(pos.shape, pos.dtype)
+        return np.ascontiguousarray(moved)

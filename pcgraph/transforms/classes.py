@@ -1,0 +1,67 @@
+"""The two-way map between a model's classes and the codes in users' files."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pcgraph.errors import InputError
+
+# `{"vegetation": [3, 4, 5]}`, or `["vegetation=3,4,5"]` as on the command line.
+ClassSpec = Mapping[str, int | str | Sequence[int]] | Sequence[str]
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Each class reads all its codes and writes its first. Other codes are ignored.
+
+    A code that several classes share says only that a point is one of them.
+    """
+
+    names: tuple[str, ...]
+    codes: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def numbered(cls, names: Iterable[object]) -> "Classes":
+        texts = tuple(map(str, names))
+        return cls(texts, tuple((number,) for number in range(len(texts))))
+
+    @classmethod
+    def of_codes(cls, codes: Iterable[int]) -> "Classes":
+        found = sorted(map(int, codes))
+        return cls(tuple(map(str, found)), tuple((code,) for code in found))
+
+    @classmethod
+    def parse(cls, spec: ClassSpec) -> "Classes":
+        pairs: list[tuple[str, object]]
+        if isinstance(spec, Mapping):
+            pairs = list(spec.items())
+        else:
+            entries = spec.split() if isinstance(spec, str) else spec
+            pairs = [(entry.partition("=")[0], entry.partition("=")[2]) for entry in entries]
+        names, codes = tuple(str(name).strip() for name, _ in pairs), []
+        for name, listed in pairs:
+            parts = listed if isinstance(listed, list | tuple) else str(listed).split(",")
+            try:
+                codes.append(tuple(dict.fromkeys(int(str(part)) for part in parts)))
+            except ValueError:
+                raise InputError(
+                    f"class {name!r} needs whole numbers as codes, like vegetation=3,4,5"
+                ) from None
+        if len(set(names)) < len(names) or not all(names) or not all(codes) or len(names) < 2:
+            raise InputError(f"give two or more classes, each with its own name, not {list(names)}")
+        return cls(names, tuple(codes))
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def as_dict(self) -> dict[str, list[int]]:
+        return {name: list(codes) for name, codes in zip(self.names, self.codes, strict=True)}
+
+    @property
+    def written(self) -> np.ndarray:
+        return np.array([codes[0] for codes in self.codes])
+
+    def allowed(self, codes: Sequence[int] | np.ndarray) -> np.ndarray:
+        """`[code, class]`: whether a point with that code may be of that class."""
+        return np.stack([np.isin(codes, own) for own in self.codes], axis=1)

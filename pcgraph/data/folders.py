@@ -1,6 +1,7 @@
 """How files are laid out in a data folder."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 from pcgraph.data.items import SPLIT_NAMES
@@ -29,14 +30,16 @@ def files_by_class(root: Path) -> dict[str, list[tuple[Path, str]]]:
     return {split: files for split, files in found.items() if files}
 
 
-def scene_files(root: Path) -> dict[str, list[Path]]:
+def scene_files(
+    root: Path, files_in: Callable[[Path], list[Path]] = point_files
+) -> dict[str, list[Path]]:
     """Each split's files, from `split/file`; or as training, those in `root` or `root` itself."""
     if root.is_file():
         return {"train": [root]}
     found = defaultdict(list)
     for folder in subfolders(root):
         if folder.name.lower() in SPLIT_NAMES:
-            found[SPLIT_NAMES[folder.name.lower()]] += point_files(folder)
+            found[SPLIT_NAMES[folder.name.lower()]] += files_in(folder)
     if not found["train"]:
-        found["train"] = point_files(root)
+        found["train"] = files_in(root)
     return {split: files for split, files in found.items() if files}

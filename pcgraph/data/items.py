@@ -1,8 +1,8 @@
 """What training needs of any data set."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
 from torch_geometric.data import Data
@@ -41,6 +41,7 @@ class Splits:
     dimensions: int = 3
     frequencies: np.ndarray | None = None  # Of the classes, where their imbalance matters.
     sets: np.ndarray | None = None  # [set, class]; the first are the single classes, in order.
+    options: dict[str, Any] = field(default_factory=dict)  # What the saved model must remember.
 
 
 def hold_out(labels: Sequence[int] | np.ndarray, share: float) -> tuple[list[int], list[int]]:

@@ -98,6 +98,7 @@ def training_splits(
         preprocessing,
         ShapeItems(train, preprocessing, augmentation),
         ShapeItems(val, preprocessing) if val else None,
+        options={"class_subset": bool(only)},
     )
 
 

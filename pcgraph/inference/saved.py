@@ -65,7 +65,7 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
 
 
 def _preprocessing(stored: dict[str, Any]) -> Preprocessing:
-    kinds = {kind.kind: kind for kind in get_args(Preprocessing) or [Preprocessing]}
+    kinds = {kind.kind: kind for kind in get_args(Preprocessing)}
     values = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items() if k != "kind"}
     return kinds[stored["kind"]](**values)
 

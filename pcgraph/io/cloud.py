@@ -7,6 +7,8 @@ import numpy as np
 
 from pcgraph.errors import InputError
 
+LABEL_FIELDS = "classification", "label", "class", "labels", "semantic"
+
 
 def _plain(name: str) -> str:
     return name.lower().removeprefix("scalar_")  # CloudCompare's prefix.
@@ -23,6 +25,8 @@ class PointCloud:
     name: str = "the cloud"  # What messages call it.
     # What its format stores besides points. Writing that format again keeps it.
     records: Any = field(default=None, repr=False)
+    # Metres in a horizontal and a vertical unit, where the file states them apart from its CRS.
+    units: tuple[float | None, float | None] = None, None
 
     def __post_init__(self) -> None:
         self.xyz = np.asarray(self.xyz, dtype=np.float64)
@@ -59,3 +63,18 @@ class PointCloud:
         """Which points have three finite coordinates."""
         usable = np.isfinite(self.xyz)
         return usable[:, 0] & usable[:, 1] & usable[:, 2]
+
+    def label_field(self, name: str | None = None) -> str | None:
+        """The stored name of the field `name` or, by default, of the usual one for labels."""
+        return self.find(*(LABEL_FIELDS if name is None else [name]))
+
+    def labels(self, name: str | None = None) -> np.ndarray:
+        """The class codes as integers, with -1 for NaN."""
+        if name is None and self.label_field() is None:
+            has = ", ".join(self.fields) or "none"
+            raise InputError(f"{self.name}: name its labels with --label_field; its fields are: {has}")
+        values = self.field(name or self.label_field() or "")
+        codes = np.where(np.isnan(values), -1, values) if values.dtype.kind == "f" else values
+        if codes.ndim != 1 or codes.dtype.kind == "O" or (codes % 1 != 0).any():
+            raise InputError(f"{self.name}: {self.label_field(name)} does not hold whole numbers")
+        return codes.astype(np.int64)

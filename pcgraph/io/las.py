@@ -15,6 +15,7 @@ from pcgraph.io.cloud import PointCloud
 
 _COORDINATES = "X", "Y", "Z"
 _POINTWISE = b"\x01\x00"  # The oldest LASzip scheme, which lazrs cannot read.
+_METRES_IN = {9001: 1.0, 9002: 0.3048, 9003: 1200 / 3937}  # EPSG's metre, foot and US survey foot
 
 _lazrs = LazBackend.LazrsParallel
 
@@ -36,6 +37,14 @@ def _crs(header: laspy.LasHeader) -> str | None:
     return None if crs is None else crs.to_wkt()
 
 
+def _units(header: laspy.LasHeader) -> tuple[float | None, float | None]:
+    """GeoTIFF keys can give units where they give no CRS that laspy reads."""
+    directories = header.vlrs.get("GeoKeyDirectoryVlr")
+    keys = {key.id: key.value_offset for directory in directories for key in directory.geo_keys}
+    horizontal, vertical = (_METRES_IN.get(keys.get(key, 0)) for key in (3076, 4099))
+    return horizontal, vertical
+
+
 def _check_size(header: laspy.LasHeader, path: Path) -> None:
     stored = max(0, path.stat().st_size - header.offset_to_point_data)
     # LAZ spends more than a thousandth of a byte even on a point that repeats the last.
@@ -55,7 +64,7 @@ def read(path: Path) -> PointCloud:
         xyz[:, axis] = las[name]
     names = [name for name in las.point_format.dimension_names if name not in _COORDINATES]
     fields = {name: np.asarray(las[name]) for name in names}
-    return PointCloud(xyz, fields, crs=_crs(las.header), name=str(path), records=las)
+    return PointCloud(xyz, fields, crs=_crs(las.header), name=str(path), records=las, units=_units(las.header))
 
 
 def _new_header(cloud: PointCloud) -> laspy.LasHeader:
@@ -82,7 +91,9 @@ def _copy_of_source(source: laspy.LasData, count: int) -> laspy.LasData:
     return laspy.LasData(header, laspy.PackedPointRecord(source.points.array.copy(), header.point_format))
 
 
-def _check_fits(values: np.ndarray, dimension: laspy.DimensionInfo, las: laspy.LasData) -> None:
+def check_fits(values: np.ndarray, name: str, las: laspy.LasData) -> None:
+    """Raise if the field `name` of `las` would wrap or round any of `values`."""
+    dimension = las.point_format.dimension_by_name(name)
     is_whole = dimension.kind != laspy.DimensionKind.FloatingPoint and dimension.scales is None
     if not is_whole or len(values) == 0:
         return
@@ -113,7 +124,7 @@ def _set_fields(las: laspy.LasData, fields: dict[str, np.ndarray]) -> None:
         if name in known and np.array_equal(las[name], values):
             continue
         dimension = las.point_format.dimension_by_name(name)
-        _check_fits(values, dimension, las)
+        check_fits(values, name, las)
         las[name] = values.astype(np.uint8) if dimension.kind == laspy.DimensionKind.BitField else values
 
 

@@ -14,9 +14,9 @@ from pcgraph.kernels import threads
 from pcgraph.kernels.jit import inline, kernel
 from pcgraph.kernels.memory import empty
 from pcgraph.kernels.segments import Job, jobs
-from pcgraph.kernels.simd import LANES, Vector, fma, full, item, load, store, where
+from pcgraph.kernels.simd import LANES, Vector, fma, full, item, load, maximum, prefetch, store, where
 
-# Edges handled a vector of channels at a time: few enough for their rows to stay in the L1 cache.
+# Edges taken through one vector of channels before the next: their rows stay in the L1 cache.
 _RUN = 32
 
 
@@ -54,9 +54,19 @@ def _base(edges: Edges, mean: ndarray, centre: int, channel: int) -> Vector:
 
 
 @inline
-def _offset(edges: Edges, edge: int, channel: int) -> int:
-    source = np.int64(item(edges.index, edge)) if len(edges.index) else edge
-    return source * edges.neighbour.shape[1] + channel
+def _streamed(rows: ndarray, row: int, channel: int) -> Vector:
+    """Read from rows taken in order. The processor cannot foresee this walk, so it is told."""
+    width = rows.shape[1]
+    prefetch(rows, (row + _RUN) * width + channel)
+    return load(rows, row * width + channel, width - channel)
+
+
+@inline
+def _neighbour(edges: Edges, edge: int, channel: int) -> Vector:
+    if len(edges.index) == 0:
+        return _streamed(edges.neighbour, edge, channel)
+    width = edges.neighbour.shape[1]
+    return load(edges.neighbour, item(edges.index, edge) * width + channel, width - channel)
 
 
 @inline
@@ -70,9 +80,10 @@ def add_to(array: ndarray, offset: int, count: int, value: Vector) -> None:
 
 
 @inline
-def beats(value: Vector, best: Vector) -> Vector:
-    """NaN wins, as it does in torch's max."""
-    return (value > best) | (value != value)  # noqa: PLR0124
+def contest(best: Vector, winner: Vector, value: Vector, entry: int) -> tuple[Vector, Vector]:
+    """The larger value and its entry. NaN wins and stays, as in torch's max."""
+    larger = where(value != value, value, maximum(value, best))  # noqa: PLR0124
+    return larger, where(value > best, entry, winner)
 
 
 @kernel
@@ -85,7 +96,7 @@ def _sum_deviations(edges: Edges, pivot: ndarray, sums: ndarray, job: Job) -> No
                 count, base = width - channel, _base(edges, pivot, centre, channel)
                 total = squares = full(pivot, 0)
                 for edge in range(start, stop):
-                    value = base + load(edges.neighbour, _offset(edges, edge, channel), count)
+                    value = base + _neighbour(edges, edge, channel)
                     total, squares = total + value, fma(value, value, squares)
                 add_to(sums, channel, count, total)
                 add_to(sums, width + channel, count, squares)
@@ -121,14 +132,15 @@ def _reduce_edges(edges: Edges, act: Activation, sign: int, out: Results, job: J
                 scale, shift = load(act.scale, channel, count), load(act.shift, channel, count)
                 if len(out.messages):
                     for edge in range(start, stop):
-                        value = base + load(values, _offset(edges, edge, channel), count)
+                        value = base + _neighbour(edges, edge, channel)
                         value = fma(value, scale, shift)
                         value = _leak(value, value, act.slope)
+                        prefetch(out.messages, (edge + _RUN) * width + channel)
                         store(out.messages, edge * width + channel, count, value)
                 if len(out.total):
                     total = zero if start == first else load(out.total, at, count)
                     for edge in range(start, stop):
-                        value = base + load(values, _offset(edges, edge, channel), count)
+                        value = base + _neighbour(edges, edge, channel)
                         value = fma(value, scale, shift)
                         total += _leak(value, value, act.slope)
                     store(out.total, at, count, total)
@@ -139,10 +151,8 @@ def _reduce_edges(edges: Edges, act: Activation, sign: int, out: Results, job: J
                         best, winner = load(out.extreme, at, count), load(out.winner, at, count)
                     scale, shift = scale * sign, shift * sign
                     for edge in range(start, stop):
-                        value = base + load(values, _offset(edges, edge, channel), count)
-                        value = fma(value, scale, shift)
-                        better = beats(value, best)
-                        best, winner = where(better, value, best), where(better, edge, winner)
+                        value = base + _neighbour(edges, edge, channel)
+                        best, winner = contest(best, winner, fma(value, scale, shift), edge)
                     if stop == last:
                         best = _leak(best * sign, best * sign, act.slope) if last > first else zero
                     store(out.extreme, at, count, best)
@@ -191,11 +201,10 @@ def _edge_gradient(
     edges: Edges, act: Activation, grads: Results, shared: _Shared, edge: int, channel: int
 ) -> tuple[Vector, Vector]:
     """`z - mean`, and the gradient just before the activation."""
-    width = len(act.mean)
-    value = shared.base + load(edges.neighbour, _offset(edges, edge, channel), width - channel)
+    value = shared.base + _neighbour(edges, edge, channel)
     grad = where(shared.winner == edge, shared.total + shared.extreme, shared.total)
     if len(grads.messages):
-        grad += load(grads.messages, edge * width + channel, width - channel)
+        grad += _streamed(grads.messages, edge, channel)
     return value, _leak(fma(value, shared.scale, shared.shift), grad, act.slope)
 
 
@@ -251,8 +260,9 @@ def _spread_gradients(
                     grad = fma(grad, shared.scale, fma(value, factor, constant))
                     total += grad
                     if len(edges.index):
-                        add_to(of_neighbour, _offset(edges, edge, channel), count, grad)
+                        add_to(of_neighbour, item(edges.index, edge) * width + channel, count, grad)
                     else:
+                        prefetch(of_neighbour, (edge + _RUN) * width + channel)
                         store(of_neighbour, edge * width + channel, count, grad)
                 if len(of_centre):
                     if start != first:

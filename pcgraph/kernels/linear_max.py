@@ -4,11 +4,11 @@ import numpy as np
 from numpy import ndarray
 
 from pcgraph.kernels import threads
-from pcgraph.kernels.edge_reduce import add_to, beats
+from pcgraph.kernels.edge_reduce import add_to, contest
 from pcgraph.kernels.jit import kernel
 from pcgraph.kernels.matmul import BLOCK_ROWS, PANEL, multiply_panel, pack
 from pcgraph.kernels.memory import empty
-from pcgraph.kernels.simd import LANES, full, item, load, store, where
+from pcgraph.kernels.simd import LANES, full, item, load, store
 
 
 @kernel
@@ -44,8 +44,7 @@ def _linear_max(
                     best, winner = load(out, at, count), load(winners, at, count)
                 for row in range(start, stop):
                     value = load(products, (row - low) * PANEL + channel % PANEL, LANES)
-                    better = beats(value, best)
-                    best, winner = where(better, value, best), where(better, row, winner)
+                    best, winner = contest(best, winner, value, row)
                 if start < stop:
                     store(out, at, count, best)
                     store(winners, at, count, winner)

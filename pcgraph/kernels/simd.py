@@ -1,7 +1,7 @@
 """A vector type for kernels: `LANES` numbers that live in one register.
 
 LLVM's own vectoriser handles neither short rows nor loops that keep several results in registers.
-Vectors take `+ - *`, comparisons (which give masks) and `& | ~` on masks; a scalar operand is
+Vectors take `+ - * /`, comparisons (which give masks) and `& | ~` on masks; a scalar operand is
 repeated in every lane. Offsets count elements from the start of a C-contiguous array, unchecked.
 
 Numba's cache does not notice a change to this file: delete `__pycache__` after editing it.
@@ -100,6 +100,7 @@ def _define_comparison(function: Any, symbol: str) -> None:
 _define([operator.add, operator.iadd], ir.IRBuilder.fadd, ir.IRBuilder.add)
 _define([operator.sub], ir.IRBuilder.fsub, ir.IRBuilder.sub)
 _define([operator.mul], ir.IRBuilder.fmul, ir.IRBuilder.mul)
+_define([operator.truediv], ir.IRBuilder.fdiv, None)
 _define([operator.and_], None, ir.IRBuilder.and_)
 _define([operator.or_], None, ir.IRBuilder.or_)
 for _name, _symbol in dict(lt="<", le="<=", gt=">", ge=">=", eq="==", ne="!=").items():
@@ -199,6 +200,19 @@ def item(typer: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def prefetch(typer: Any, array: Any, offset: Any) -> Any:
+    """Start to fetch an element into the L2 cache. Harmless past the end of the array."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, signature, values), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, _I32(0), _I32(2), _I32(1)])
+
+    return types.void(array, offset), lower
+
+
+@intrinsic
 def full(typer: Any, like: Any, value: Any) -> Any:
     """`value` in every lane, with the element type of the array or vector `like`."""
 
@@ -231,6 +245,17 @@ def fma(typer: Any, left: Any, right: Any, addend: Any) -> Any:
         return _call(builder, "llvm.fmuladd.{}", values[0].type, values[0].type, *values)
 
     return _common(left, right, addend)(left, right, addend), lower
+
+
+def _unary(name: str) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _call(builder, name, values[0].type, values[0].type, *values)
+
+    return intrinsic(lambda typer, vector: (vector(vector), lower))
+
+
+sqrt = _unary("llvm.sqrt.{}")
+absolute = _unary("llvm.fabs.{}")
 
 
 @intrinsic

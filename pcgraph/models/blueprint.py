@@ -110,4 +110,3 @@ class Entry:
     build: Callable[..., Model]
     arguments: Mapping[str, Mapping[str, Any]]  # By task; these are the tasks that it can do.
     recipe: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # Its defaults, by task.
-    takes: str = "points"  # Or "superpoints".

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pcgraph.errors import InputError, unknown
-from pcgraph.models import dgcnn, pcnn, pointnet, pointnet2
+from pcgraph.models import dgcnn, pcnn, pointnet, pointnet2, spg
 from pcgraph.models.blueprint import Blueprint, Entry, ModelAggr
 from pcgraph.models.tasks import Model
 from pcgraph.nn.aggr import Aggr
@@ -13,6 +13,7 @@ MODELS: dict[str, Entry] = {
     **pointnet2.MODELS,
     **dgcnn.MODELS,
     **pcnn.MODELS,
+    **spg.MODELS,
 }
 TASKS = "classification", "segmentation", "parts", "normals"
 

@@ -2,6 +2,7 @@
 
 from pcgraph.nn import aggr
 from pcgraph.nn.base import FusedMessagePassing, Path, set_fused
+from pcgraph.nn.edge_conditioned import EdgeConditionedConv, GatedContext
 from pcgraph.nn.edge_conv import DynamicEdgeConv, EdgeConv
 from pcgraph.nn.feature_propagation import FeaturePropagation
 from pcgraph.nn.global_pool import GlobalContext, GlobalPool
@@ -13,10 +14,12 @@ from pcgraph.nn.set_abstraction import SetAbstraction
 
 __all__ = [
     "DynamicEdgeConv",
+    "EdgeConditionedConv",
     "EdgeConv",
     "FeaturePropagation",
     "FusedMessagePassing",
     "FusedSequential",
+    "GatedContext",
     "GlobalContext",
     "GlobalPool",
     "PCNNConv",

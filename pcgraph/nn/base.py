@@ -145,18 +145,22 @@ class FusedMessagePassing(MessagePassing):
             )
         return self.fused_propagate(edges, **inputs)
 
+    def propagate(self, edge_index: Adj, size: Any = None, **kwargs: Any) -> Tensor:
+        if self.aggr_module is not None and needs_offsets(self.aggr_module):
+            # Under a name of its own: PyG makes `message` and `aggregate` agree on a name's type.
+            kwargs["aggr_pos"] = kwargs.get("pos")
+        return super().propagate(edge_index, size, **kwargs)
+
     def aggregate(
         self,
         inputs: Tensor,
         index: Tensor,
         ptr: OptTensor = None,
         dim_size: Optional[int] = None,  # noqa: UP045 (PyG's inspector cannot read `int | None`)
-        pos_i: OptTensor = None,
-        pos_j: OptTensor = None,
+        aggr_pos_i: OptTensor = None,
+        aggr_pos_j: OptTensor = None,
     ) -> Tensor:
-        offsets = None
-        if pos_i is not None and pos_j is not None and needs_offsets(self.aggr_module):
-            offsets = pos_j - pos_i
+        offsets = None if aggr_pos_i is None else aggr_pos_j - aggr_pos_i
         if not is_elementary(self.aggr_module):  # Several of PyG's insist on sorted edges.
             index, order = sort_batch(index)
             if order is not None:

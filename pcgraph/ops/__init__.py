@@ -1,5 +1,6 @@
 """Search, sampling and interpolation on batches of point clouds, in any dimension."""
 
+from pcgraph.ops.features import geometry
 from pcgraph.ops.graph import Graph
 from pcgraph.ops.sampling import fps, random_sample
 from pcgraph.ops.search import knn, knn_graph, nearest, neighbors, radius, radius_graph
@@ -9,6 +10,7 @@ from pcgraph.ops.weighted import knn_interpolate, weighted_sum
 __all__ = [
     "Graph",
     "fps",
+    "geometry",
     "grid_cluster",
     "knn",
     "knn_graph",

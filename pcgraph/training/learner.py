@@ -39,6 +39,7 @@ class Learner(LightningModule):
         # A set of classes weighs what one class as common as all its members would.
         self.register_buffer("weights", (members @ shares) ** -self.settings.balance, False)
         self.register_buffer("sets", members, False)
+        self.scored = classes  # Those that the labels are in when scoring.
         self.scores: dict[str, Any] = {}
 
     def _label_counts(self, y: Tensor) -> Tensor:
@@ -71,17 +72,21 @@ class Learner(LightningModule):
         return loss
 
     def on_validation_epoch_start(self) -> None:
-        size = len(self.classes)
-        self._confusion = torch.zeros(size, size, dtype=torch.long, device=self.device)
+        size = len(self.classes), len(self.scored)
+        self._confusion = torch.zeros(size, dtype=torch.long, device=self.device)
 
     def validation_step(self, batch: Any, index: int) -> None:
         if batch is not None:
-            truth = self._label_counts(batch.y)[:, : len(self.classes)].long()
+            truth = self._label_counts(batch.y)[:, : len(self.scored)].long()
             self._confusion.index_add_(0, self.model(batch).argmax(1), truth)
 
     def _score(self, prefix: str) -> None:
         confusion = self.trainer.strategy.reduce(self._confusion, reduce_op="sum")
-        self.scores = metrics.scores(confusion.T.numpy(force=True), self.classes.names)
+        counts = confusion.T.numpy(force=True)
+        if self.scored != self.classes:
+            becomes = self.scored.allowed(self.classes.written)
+            counts = counts @ np.column_stack([becomes & (becomes.cumsum(1) == 1), ~becomes.any(1)])
+        self.scores = metrics.scores(counts, self.scored.names)
         shown = {f"{prefix}_{name}": self.scores[name] for name in ("accuracy", "miou")}
         self.log_dict(shown, sync_dist=True, batch_size=1)
 

@@ -13,10 +13,12 @@ from pcgraph.io.progress import say
 from pcgraph.models import Model, create_model
 from pcgraph.nn import synchronize_batch_norm
 from pcgraph.training import run_folder, tracking
-from pcgraph.training.data_module import DataModule, kind_of, open_test, open_training
+from pcgraph.training.data_module import DataModule
+from pcgraph.training.opening import kind_of, open_test, open_training
 from pcgraph.training.learner import Learner
 from pcgraph.training.settings import Settings, resolve
 from pcgraph.training.trainer import make_trainer, quiet_lightning
+from pcgraph.transforms import Classes
 
 
 def settings_for(data: Any, options: dict[str, Any]) -> Settings:
@@ -39,8 +41,7 @@ def train(splits: Splits, settings: Settings, folder: Path, verbose: bool = True
     torch.manual_seed(settings.seed)
     sizes = {"in_channels": splits.in_channels, "dimensions": splits.dimensions}
     model = _model(settings, task=splits.task, num_classes=len(splits.classes), **sizes)
-    options = {"class_subset": splits.task == "classification" and bool(settings.classes)}
-    predictor = Predictor(model, splits.preprocessing, splits.classes, options)
+    predictor = Predictor(model, splits.preprocessing, splits.classes, splits.options)
     learner = Learner(model, splits.classes, settings, splits.frequencies, splits.sets)
     callbacks = [run_folder.RunRecorder(folder, settings, predictor, verbose)]
     checkpoint = folder / run_folder.CHECKPOINT
@@ -88,17 +89,27 @@ def test(
     *,
     split: str | None = None,
     aggr: Any = None,
+    classes: Any = None,
+    label_field: str | None = None,
     trainer: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Score a saved model on the test split of `data`, or on `split`. Each item counts once."""
+    """Score a saved model on the test split of `data`, or on `split`. Each item counts once.
+
+    For scenes, `classes` scores other classes than the model's: both the labels and the predicted
+    codes are read by it.
+    """
     predictor = run if isinstance(run, Predictor) else load(run, aggr)
-    items = open_test(data, predictor, split)
+    scored = Classes.parse(classes) if classes else predictor.classes
+    items = open_test(data, predictor, split, scored, label_field)
     if len(items) == 0:
         raise InputError(f"{data}: it has nothing of the model's classes to score")
     learner = Learner(predictor.model, predictor.classes)
+    learner.scored = scored
     with quiet_lightning():
-        module = DataModule(Settings(batch_size=getattr(items, "batch_size", 32)), test=items)
+        module = DataModule(Settings(), test=items)
         make_trainer(trainer or {}).test(learner, datamodule=module, verbose=False)
+    if learner.scores["count"] == 0:
+        raise InputError(f"{data}: none of its labels is among {scored.as_dict()}")
     return learner.scores
 
 

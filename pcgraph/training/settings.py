@@ -39,12 +39,25 @@ class Settings:
     validation: float = _option(0.1, "the share of train held out where there is no val", 0, 0.9)
     workers: int = _option(0, "processes that prepare batches", 0)
 
+    label_field: str | None = _option(None, "scenes: the field that holds the labels")
+    voxel: float | None = _option(None, "scenes: a voxel's side in metres; by default the spacing", 0)
+    features: list[str] | None = _option(
+        None, "scenes: fields to learn from; by default those of returns, intensity, color in all files"
+    )
+    optional_features: list[str] = _option([], "scenes: further features, which a file may lack")
+    regularization: float | None = _option(None, "spg: larger values give larger superpoints", 0)
+    min_size: int = _option(10, "spg: the fewest voxels in a superpoint", 1)
+    cache: str | None = _option(None, "scenes: where prepared scenes are kept")
+
     stretch: float = _option(0.3, "scale each axis by up to 1 + this, or its inverse", 0)
     shift: float = _option(0.1, "move by up to this along each axis", 0)
     rotate: str = _option("none", "turn about this axis: none, x, y, z or any")
     tilt: float = _option(0.0, "put on a slope of up to this rise over run", 0)
     mirror: bool = _option(False, "flip x half of the time")
     jitter: float = _option(0.0, "the deviation of the noise on each coordinate", 0)
+    feature_dropout: float = _option(0.0, "scenes: how often a crop lacks each feature", 0, 1)
+    thinning: list[float] = _option([], "scenes: also train on copies with these shares of the points")
+    relief: float = _option(0.3, "scenes: the slope of the hills that those copies are laid over", 0)
 
     wandb: bool = _option(False, "log to Weights & Biases")
     trainer: dict[str, Any] = _option({}, "arguments of Lightning's Trainer")
@@ -66,7 +79,19 @@ class Settings:
         return Augmentation(**{name: getattr(self, name) for name in names})
 
 
-SCENE_DEFAULTS: dict[str, Any] = {}
+SCENE_DEFAULTS: dict[str, Any] = {
+    "batch_size": 8,
+    "points": 4096,
+    "lr": 5e-3,
+    "weight_decay": 0.01,
+    "label_smoothing": 0.0,
+    "stretch": 0.15,
+    "shift": 0.0,
+    "rotate": "z",
+    "tilt": 0.1,
+    "mirror": True,
+    "feature_dropout": 0.2,
+}
 
 
 def resolve(given: dict[str, Any], task: str, is_scene: bool) -> Settings:
@@ -76,6 +101,8 @@ def resolve(given: dict[str, Any], task: str, is_scene: bool) -> Settings:
         raise unknown("option", name, names)
     recipe = entry(given["model"]).recipe.get(task, {})
     settings = Settings(**{**(SCENE_DEFAULTS if is_scene else {}), **recipe, **given})
+    if (settings.regularization is None) != ("regularization" not in recipe):
+        raise InputError(f"regularization must be set for spg alone, and this is {settings.model}")
     if (settings.trainer.get("max_epochs") or 0) > 0:
         settings.epochs = settings.trainer["max_epochs"]
     return settings

@@ -20,6 +20,7 @@ class Augmentation:
     tilt: float = 0.0
     mirror: bool = False
     jitter: float = 0.0
+    feature_dropout: float = 0.0
 
     def __post_init__(self) -> None:
         if self.rotate not in ROTATIONS:
@@ -50,3 +51,21 @@ class Augmentation:
         if self.jitter:
             moved += self.jitter * random.standard_normal(pos.shape, pos.dtype)
         return np.ascontiguousarray(moved)
+
+
+def resurveyed(
+    xyz: np.ndarray, share: float, relief: float, voxel: float, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """A scene as another survey of a hillier place might give it: the rows kept, and their points.
+
+    Keeps `share` of the points, turns them, adds noise, and lays them over hills whose slope
+    reaches about `relief`.
+    """
+    rows = np.flatnonzero(random.random(len(xyz)) < share)
+    turned = Augmentation(rotate="z")(xyz[rows] - xyz[:1], random)
+    for _ in range(3):
+        wavelength, heading = voxel * random.uniform(200, 1200), random.uniform(0, 2 * np.pi)
+        along = turned[:, 0] * np.cos(heading) + turned[:, 1] * np.sin(heading)
+        height = random.uniform(0, relief) * wavelength / (4 * np.pi)
+        turned[:, 2] += height * np.sin(2 * np.pi * (along / wavelength + random.random()))
+    return rows, turned + random.normal(0, random.uniform(0, voxel / 10), turned.shape)

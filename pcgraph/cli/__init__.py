@@ -1,0 +1,42 @@
+"""The `pcgraph` command. Each subcommand is a module with `main(arguments)`, imported when used."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from pcgraph import __version__
+from pcgraph.errors import InputError, unknown
+
+COMMANDS = {
+    "fit": "train a model on a data set",
+    "test": "score a trained model",
+    "predict": "classify point files",
+    "compare": "train over aggregations, models and seeds, and tabulate the results",
+    "partition": "cut a scene into superpoints",
+    "info": "describe a point file, or this installation",
+    "demo": "train on generated data and label something unseen",
+}
+
+
+def _usage() -> str:
+    commands = "".join(f"\n  {name:<11}{text}" for name, text in COMMANDS.items())
+    return f"usage: pcgraph COMMAND ...\n{commands}\n\nSee `pcgraph COMMAND --help` for its options."
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    command, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if command in ("-h", "--help", "--version"):
+        print(f"pcgraph {__version__}" if command == "--version" else _usage())
+        return 0
+    try:
+        if command not in COMMANDS:
+            raise unknown("command", command, COMMANDS)
+        return importlib.import_module(f"{__name__}.{command}").main(rest) or 0
+    except InputError as error:
+        print(f"pcgraph: {error}", file=sys.stderr)
+        return 2
+    except OSError as error:
+        print(f"pcgraph: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

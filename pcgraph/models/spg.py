@@ -1,0 +1,140 @@
+"""Superpoint graphs (Landrieu and Simonovsky, 2018), with per-point layers before and after."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pcgraph.models.blueprint import Blueprint, Entry
+from pcgraph.models.tasks import Model
+from pcgraph.nn import GatedContext, GlobalContext, GlobalPool, PointNetConv, mlp
+from pcgraph.ops import Graph
+from pcgraph.superpoints import EDGE_FEATURES, Neighbourhoods, SuperpointGraph, default_voxel
+from pcgraph.superpoints.local import NEIGHBOURS, table_graph
+
+_SIZE_CHANNELS = 4
+
+
+def _dense(*widths: int) -> nn.Sequential:
+    """Layer norm and not batch norm: a batch may hold a single superpoint."""
+    pairs = zip(widths, widths[1:], strict=False)
+    return nn.Sequential(*(m for a, b in pairs for m in (nn.Linear(a, b), nn.LayerNorm(b), nn.ReLU())))
+
+
+def _evenly(members: Graph, most: int) -> Tensor:
+    """Up to `most` points of each superpoint, evenly spaced along its list."""
+    taken = members.degree.clamp(max=most)
+    owner = torch.repeat_interleave(taken)
+    place = torch.arange(len(owner), device=owner.device) - (taken.cumsum(0) - taken)[owner]
+    return members.sources[members.ptr[owner] + place * members.degree[owner] // taken[owner]].long()
+
+
+class SuperpointNetwork(Model):
+    """Takes the `SuperpointData` that `ScenePreprocessing` makes. It partitions other input itself.
+
+    Without `local` and `refine` it is the paper's, and without `rounds` it has no context.
+    """
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        local: Sequence[int],
+        embedding: Sequence[int],
+        sample: int,
+        state: int,
+        filter_widths: Sequence[int],
+        filters: str,
+        rounds: int,
+        refine: Sequence[int],
+    ) -> None:
+        super().__init__()
+        self.sample, self.convs = sample, nn.ModuleList()
+        width = total = blueprint.in_channels
+        for wide in local:
+            network = mlp([width + 3, wide])
+            aggr, width = blueprint.local(wide, NEIGHBOURS)
+            self.convs.append(PointNetConv(network, add_self_loops=False, aggr=aggr))
+            total += width
+        aggr, pooled = blueprint.aggregation(blueprint.pool or "max", embedding[-1], sample)
+        self.pool = GlobalPool(mlp([total + 3, *embedding]), aggr)
+        self.embed = nn.Sequential(_dense(pooled + _SIZE_CHANNELS, 2 * state), nn.Linear(2 * state, state))
+        self.context = None
+        if rounds:
+            standardise = nn.BatchNorm1d(len(EDGE_FEATURES), affine=False)
+            network = mlp([len(EDGE_FEATURES), *filter_widths]).insert(0, standardise)
+            aggr, _ = blueprint.local(state, 16, default="mean")
+            self.context = GatedContext(state, network, rounds, filters=filters, aggr=aggr)
+        states = (rounds + 1) * state
+        self.head = _dense(states, 2 * state) if refine else nn.Linear(states, blueprint.num_classes)
+        self.refine = None
+        if refine:
+            self.refine = GlobalContext(mlp([total + 2 * state, *refine], out_channels=blueprint.num_classes))
+
+    def forward(self, data: Any) -> Tensor:
+        (x, pos, batch), _ = self.input_level(data)
+        if "superpoint" in data:
+            table, labels = data.neighbors, data.superpoint
+            parts = data.super_pos, data.super_size, data.super_deviations
+            graph = SuperpointGraph(labels, *parts, data.super_edge_index, data.super_edge_attr)
+        else:
+            table, graph = _partitioned(pos, batch)
+        features, near = [x[:, 3:]], table_graph(table)
+        for conv in self.convs:
+            features.append(conv(features[-1], pos, near))
+        x = torch.cat(features, dim=1)
+        states = self._embedded(x, pos, graph)
+        if self.context is not None:
+            attributes = graph.edge_attr.to(x.dtype).asinh()
+            states = self.context(states, graph.edge_index, attributes, graph.pos.to(x.dtype))
+        if self.refine is None:
+            return self.head(states).index_select(0, graph.labels)
+        return self.refine(x, self.head(states), graph.labels)
+
+    def _embedded(self, x: Tensor, pos: Tensor, graph: SuperpointGraph) -> Tensor:
+        rows = _evenly(Graph.from_batch(graph.labels, len(graph)), self.sample)
+        owner, deviations = graph.labels[rows], graph.deviations.to(x.dtype)
+        diameter = 4 * deviations[:, :1] + 1
+        unit = (pos[rows] - graph.pos.to(x.dtype)[owner]) / diameter[owner]
+        pooled = self.pool(torch.cat([x.index_select(0, rows), unit], dim=1), owner, len(graph), unit)
+        size = torch.cat([diameter, deviations[:, 1:] + 0.25, graph.sizes[:, None]], dim=1).log() / 2
+        return self.embed(torch.cat([pooled, size.clamp(max=4)], dim=1))
+
+
+def _partitioned(pos: Tensor, batch: Tensor) -> tuple[Tensor, SuperpointGraph]:
+    """Partition each cloud of a plain batch by its local shape."""
+    points, clouds = pos.detach().float().cpu(), Graph.from_batch(batch.cpu())
+    table, labels = torch.empty(len(pos), NEIGHBOURS, dtype=torch.long), torch.empty_like(batch.cpu())
+    graphs: list[SuperpointGraph] = []
+    for rows in filter(len, clouds.sources.long().split(clouds.degree.tolist())):
+        voxel = default_voxel(points[rows].double().numpy())
+        local, before = Neighbourhoods.of(points[rows], voxel), sum(map(len, graphs))
+        own = local.superpoints(torch.zeros(len(rows)), regularization=0.05)
+        graphs.append(SuperpointGraph.build(points[rows], own, local.table, voxel))
+        graphs[-1].edge_index += before
+        table[rows], labels[rows] = rows[local.table], own + before
+    joined = {
+        name: torch.cat([getattr(g, name) for g in graphs], dim=int(name == "edge_index")).to(pos.device)
+        for name in ("pos", "sizes", "deviations", "edge_index", "edge_attr")
+    }
+    return table.to(pos.device), SuperpointGraph(labels.to(pos.device), **joined)
+
+
+MODELS = {
+    "spg": Entry(
+        SuperpointNetwork,
+        {
+            "segmentation": {
+                "local": [32, 32],
+                "embedding": [64, 64],
+                "sample": 32,
+                "state": 32,
+                "filter_widths": [32, 15],
+                "filters": "vector",
+                "rounds": 4,
+                "refine": [64, 32],
+            }
+        },
+        {"segmentation": {"points": 8192, "batch_size": 4, "regularization": 0.05}},
+    )
+}

@@ -1,0 +1,86 @@
+"""Voxel pruning, and the point spacing that its default comes from."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from pcgraph.errors import InputError
+from pcgraph.kernels import pruning as kernels
+from pcgraph.kernels.memory import empty
+from pcgraph.ops import neighbors
+
+_SPACING_NEIGHBOURS = 8
+_MOST_VOXELS_AWAY = 2.0**31
+
+
+class Voxels(NamedTuple):
+    pos: np.ndarray  # float32 [V, 3]: each voxel's mean, less `origin`, in order of position
+    owner: np.ndarray  # [N]: each point's voxel
+    origin: np.ndarray  # float64 [3]
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        """Average `[N, C]` values of the points."""
+        sizes = np.bincount(self.owner, minlength=len(self.pos))
+        means = [np.bincount(self.owner, column, len(sizes)) / sizes for column in values.T]
+        return np.array(means, np.float32).reshape(-1, len(sizes)).T if len(sizes) else values
+
+    def histogram(self, labels: np.ndarray, count: int) -> np.ndarray:
+        """`[V, count]`: how many of each voxel's points have each label. -1 is none."""
+        known = labels >= 0
+        cells = np.bincount(self.owner[known] * count + labels[known], minlength=len(self.pos) * count)
+        return cells.reshape(len(self.pos), count)
+
+
+def middle(xyz: np.ndarray) -> np.ndarray:
+    """An origin that moves with the points, whatever their order, and that outliers cannot drag."""
+    half = len(xyz) // 2
+    return np.array([np.partition(xyz[:, axis], half)[half] for axis in range(3)])
+
+
+def _fitted(cells: np.ndarray) -> np.ndarray:
+    """One axis's cells from 0. If they are too far apart to number, empty ones are skipped."""
+    cells = cells - cells.min()
+    if cells.max() >> kernels.AXIS_BITS:
+        cells = np.unique(cells, return_inverse=True)[1]
+    if cells.max() >> kernels.AXIS_BITS:
+        raise InputError(f"the points fill over {1 << kernels.AXIS_BITS:,} voxels along one axis")
+    return cells
+
+
+def prune(xyz: np.ndarray, voxel: float) -> Voxels:
+    """Average finite float64 points in cubes of side `voxel`."""
+    if not voxel > 0:
+        raise InputError(f"the voxel size must be above 0, not {voxel}")
+    if len(xyz) == 0:
+        return Voxels(np.empty((0, 3), np.float32), np.empty(0, np.int64), np.zeros(3))
+    xyz = np.ascontiguousarray(xyz, np.float64)
+    origin, steps = middle(xyz), empty((3, len(xyz)), np.int64)
+    reach = _MOST_VOXELS_AWAY * voxel
+    if xyz.min() < origin.max() - reach or xyz.max() > origin.min() + reach:
+        xyz = xyz.clip(origin - reach, origin + reach)  # A wild outlier stays one, and fits.
+    kernels.quantise(xyz, origin, float(voxel), steps)
+    keys, owner = empty((2, len(xyz)), np.int64)
+    kernels.number_voxels(*(_fitted(axis >> kernels.SUBSTEP_BITS) for axis in steps), keys)
+    pos = empty((len(xyz), 3), np.float32)
+    count = kernels.average(keys, np.argsort(keys), steps, float(voxel), pos, owner)
+    return Voxels(pos[:count].copy(), owner, origin)
+
+
+def spacing(xyz: np.ndarray) -> float:
+    """The side of the patch of surface that a typical point has to itself; 0 for a single point."""
+    if len(xyz) == 0:
+        return 0.0
+    extent = float(np.ptp(np.quantile(xyz, [0.01, 0.99], axis=0), axis=0).max() or np.ptp(xyz, axis=0).max())
+    # A very fine pruning drops duplicates and puts the points in an order of their own.
+    pos = torch.from_numpy(prune(xyz, (extent or 1) / 2**18).pos)
+    sample = pos[:: 1 + len(pos) // 20_000]
+    k = min(_SPACING_NEIGHBOURS, len(pos) - 1)
+    farthest = neighbors(pos, sample, k=k + 1).sources.view(len(sample), -1)[:, -1]
+    return float((pos[farthest] - sample).norm(dim=1).median()) * (np.pi / max(k, 1)) ** 0.5
+
+
+def default_voxel(xyz: np.ndarray) -> float:
+    """About the spacing, in metres. A scan denser than 3 cm gains nothing from it, unless tiny."""
+    extent = float(np.ptp(xyz, axis=0).max()) if len(xyz) else 0.0
+    return float(f"{max(spacing(xyz), min(0.03, extent / 200)) or 1:.2g}")

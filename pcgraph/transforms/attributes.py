@@ -1,0 +1,68 @@
+"""A file's fields as a network's features, on one scale whatever the sensor. Zero means unknown."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pcgraph.errors import InputError
+from pcgraph.io import PointCloud
+from pcgraph.io.progress import say
+
+# The fields behind each name. Any other name is a field by itself.
+SOURCES = {
+    "returns": ("return_number", "number_of_returns"),
+    "intensity": ("intensity",),
+    "color": ("red", "green", "blue"),
+}
+
+
+def fields_of(feature: str) -> tuple[str, ...]:
+    return SOURCES.get(feature, (feature,))
+
+
+def available(cloud: PointCloud) -> list[str]:
+    """The usual features that `cloud` has and that vary. Other fields may leak its labels."""
+    present = (name for name, fields in SOURCES.items() if all(map(cloud.find, fields)))
+    return [name for name in present if len(cloud) and np.ptp(cloud.field(SOURCES[name][-1])) > 0]
+
+
+def _columns(feature: str, values: list[np.ndarray]) -> list[np.ndarray]:
+    if feature == "returns":
+        number, count = values
+        return [count > 1, number < count]
+    if feature == "intensity":  # Relative to the file's median, as sensors differ a hundredfold.
+        strength = values[0] - min(values[0].min(), 0)
+        typical = np.median(strength[strength > 0]) if strength.any() else 0
+        return [np.log(strength / typical + 0.1).clip(max=2) if typical else strength]
+    if feature == "color":
+        brightest = max(channel.max() for channel in values)
+        full = 1 if brightest <= 1 else 255 if brightest <= 255 else 65535
+        return [channel / full - 0.5 * (brightest > 0) for channel in values]
+    return [np.arcsinh(values[0])]
+
+
+def width(feature: str) -> int:
+    return len(fields_of(feature))
+
+
+def check(cloud: PointCloud, needed: Sequence[str]) -> None:
+    missing = [name for name in needed if cloud.find(name) is None]
+    if missing:
+        raise InputError(f"{cloud.name}: the model needs {' and '.join(missing)}, which it lacks")
+
+
+def read(cloud: PointCloud, features: Sequence[str], optional: Sequence[str] = ()) -> np.ndarray:
+    """`[points, channels]`. An `optional` feature that the file lacks is zeros."""
+    columns: list[np.ndarray] = []
+    for feature in features:
+        names = fields_of(feature)
+        if len(cloud) == 0 or (feature in optional and not all(map(cloud.find, names))):
+            columns += [np.zeros(len(cloud))] * len(names)
+            continue
+        values = [cloud.field(name) for name in names]
+        if any(column.ndim != 1 or column.dtype.kind == "O" for column in values):
+            raise InputError(f"{cloud.name}: {feature} must be one number for each point")
+        if feature not in optional and not any(column.any() for column in values):
+            say(f"{cloud.name}: its {feature} is all zero, so the model goes without")
+        columns += _columns(feature, [np.nan_to_num(v.astype(np.float32), posinf=0, neginf=0) for v in values])
+    return np.array(columns, np.float32).reshape(len(columns), len(cloud)).T

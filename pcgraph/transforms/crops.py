@@ -1,0 +1,49 @@
+"""Choosing parts of a scene as seen from above."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+_RUN = 256
+
+
+class CropIndex:
+    """Finds the points around a place without visiting all. Quick when near points are near in order."""
+
+    def __init__(self, pos: np.ndarray) -> None:
+        self.xy = pos[:, :2]
+        starts = np.arange(0, len(pos), _RUN)
+        self._lows = np.minimum.reduceat(self.xy, starts) if len(pos) else self.xy
+        self._highs = np.maximum.reduceat(self.xy, starts) if len(pos) else self.xy
+
+    def around(self, core: np.ndarray, count: int) -> np.ndarray:
+        """The rows `core`, and the nearest to their bounding box to make up `count`; in order."""
+        if count >= len(self.xy):
+            return np.arange(len(self.xy))
+        low, high = self.xy[core].min(0), self.xy[core].max(0)
+
+        def gaps(lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
+            return np.hypot(*(np.maximum(np.maximum(low[a] - highs[:, a], lows[:, a] - high[a]), 0) for a in (0, 1)))
+
+        to_runs = gaps(self._lows, self._highs)
+        enough = min(len(to_runs) - 1, 2 * count // _RUN + 8)
+        runs = np.flatnonzero(to_runs <= np.partition(to_runs, enough)[enough])
+        rows = (runs[:, None] * _RUN + np.arange(_RUN)).ravel()
+        rows = rows[rows < len(self.xy)]
+        near = self.xy[rows]
+        distances = gaps(near, near)
+        distances[rows.searchsorted(core)] = -1
+        return rows[np.sort(np.argpartition(distances, count - 1)[:count])]
+
+    def cores(self, most: int) -> Iterator[np.ndarray]:
+        """Cut all rows into compact sets of at most `most`."""
+        waiting = [np.arange(len(self.xy))] if len(self.xy) else []
+        while waiting:
+            rows = waiting.pop()
+            if len(rows) <= most:
+                yield np.sort(rows)
+                continue
+            along = max((self.xy[rows, axis] for axis in (0, 1)), key=np.ptp)
+            parts = -(-len(rows) // most)
+            cut = len(rows) * (parts // 2) // parts
+            waiting += np.split(rows[np.argpartition(along, cut)], [cut])

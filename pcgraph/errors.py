@@ -14,7 +14,9 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:
     choices = list(choices)
     by_case = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(str(name).lower(), by_case, n=1, cutoff=0.5)
-    hint = f"Did you mean {by_case[close[0]]!r}?" if close else f"Choose from: {', '.join(choices)}."
+    hint = (
+        f"Did you mean {by_case[close[0]]!r}?" if close else f"Choose from: {', '.join(choices)}."
+    )
     return InputError(f"unknown {kind} {str(name)!r}. {hint}")
 
 
@@ -26,5 +28,7 @@ def existing(path: str | Path) -> Path:
     missing = next(part for part in (path, *path.parents) if part.parent.exists())
     names = [entry.name for entry in missing.parent.glob("*")]
     close = difflib.get_close_matches(missing.name, names, n=1)
-    hint = f". Did you mean {missing.parent / close[0] / path.relative_to(missing)}?" if close else ""
+    hint = (
+        f". Did you mean {missing.parent / close[0] / path.relative_to(missing)}?" if close else ""
+    )
     raise InputError(f"{path}: no such file or folder{hint}")

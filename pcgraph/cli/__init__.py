@@ -20,7 +20,9 @@ COMMANDS = {
 
 def _usage() -> str:
     commands = "".join(f"\n  {name:<11}{text}" for name, text in COMMANDS.items())
-    return f"usage: pcgraph COMMAND ...\n{commands}\n\nSee `pcgraph COMMAND --help` for its options."
+    return (
+        f"usage: pcgraph COMMAND ...\n{commands}\n\nSee `pcgraph COMMAND --help` for its options."
+    )
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -19,12 +19,16 @@ class Steps(Sampler[Step]):
     training, a process's share of a batch may be empty.
     """
 
-    def __init__(self, count: int, batch_size: int, seed: int | None, rank: int, world: int) -> None:
+    def __init__(
+        self, count: int, batch_size: int, seed: int | None, rank: int, world: int
+    ) -> None:
         self.count, self.seed, self.rank, self.world, self.epoch = count, seed, rank, world, 0
         self.steps = -(-count // batch_size)
         if seed is not None:
             if min(count, batch_size) < world:
-                raise InputError(f"{world} processes need a batch size and data set of {world} or more")
+                raise InputError(
+                    f"{world} processes need a batch size and data set of {world} or more"
+                )
             # Batch norm cannot train on one shape, nor a process on none.
             self.steps = max(1, min(self.steps, count // max(world, min(batch_size, 2))))
 
@@ -68,4 +72,6 @@ def loader(
 ) -> DataLoader[Batch | None]:
     """Shuffled and augmented if there is a `seed`. `batch_size` counts over all processes."""
     steps = Steps(len(items), batch_size, seed, rank, world)
-    return DataLoader(_Batches(items, seed), None, sampler=steps, num_workers=workers, collate_fn=_unchanged)
+    return DataLoader(
+        _Batches(items, seed), None, sampler=steps, num_workers=workers, collate_fn=_unchanged
+    )

@@ -19,9 +19,9 @@ from pcgraph.io.output import atomic
 _VERSION = 1
 
 
-def default_folder() -> Path:
+def folder(chosen: str | Path | None = None) -> Path:
     base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("PCGRAPH_CACHE") or base / "pcgraph")
+    return Path(chosen or os.environ.get("PCGRAPH_CACHE") or base / "pcgraph").expanduser()
 
 
 @functools.cache
@@ -41,11 +41,11 @@ def content_key(files: Sequence[Path]) -> str:
 
 
 def cached(
-    folder: Path, files: Sequence[Path], settings: Any, make: Callable[[], dict[str, np.ndarray]]
+    place: Path, files: Sequence[Path], settings: Any, make: Callable[[], dict[str, np.ndarray]]
 ) -> dict[str, np.ndarray]:
     """What `make` returns. Entries appear whole, so processes can share a folder."""
     key = json.dumps([_VERSION, content_key(files), settings])
-    path = folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.safetensors"
+    path = place / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.safetensors"
     try:
         return load_file(path)
     except (OSError, safetensors.SafetensorError):

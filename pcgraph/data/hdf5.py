@@ -13,7 +13,9 @@ from pcgraph.io.formats import is_visible
 
 SUFFIXES = ".h5", ".hdf5"
 _SPLIT = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)})(?![a-z])_?\d*")
-_SCANOBJECTNN = "bag bin box cabinet chair desk display door shelf table bed pillow sink sofa toilet"
+_SCANOBJECTNN = (
+    "bag bin box cabinet chair desk display door shelf table bed pillow sink sofa toilet"
+)
 
 
 def _variant(path: Path) -> str:
@@ -66,6 +68,8 @@ def read(path: Path) -> Iterator[tuple[np.ndarray, str]]:
         )
     labels, names = labels.ravel().astype(int), class_names(path)
     if names is not None and len(labels) and not 0 <= labels.min() <= labels.max() < len(names):
-        raise InputError(f"{path}: its labels reach {labels.max()}, but {len(names)} classes are named")
+        raise InputError(
+            f"{path}: its labels reach {labels.max()}, but {len(names)} classes are named"
+        )
     for shape, label in zip(points, labels, strict=True):
         yield shape[:, :3], str(label) if names is None else names[label]

@@ -54,7 +54,9 @@ def _highest_labels(dataset: Any, per_point: bool) -> list[int]:
         item = dataset[number]
         labels = torch.as_tensor(item.y)
         if labels.numel() != (len(item.pos) if per_point else 1):
-            raise InputError(f"item {number}: y has {labels.numel()} labels for {len(item.pos)} points")
+            raise InputError(
+                f"item {number}: y has {labels.numel()} labels for {len(item.pos)} points"
+            )
         highest.append(int(labels.max()))
     return highest
 

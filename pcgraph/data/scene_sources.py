@@ -103,7 +103,9 @@ def _scannet(root: Path) -> Listing:
     for file in sorted(scans.glob("*/*_vh_clean_2.labels.ply")):
         plain = file.with_name(file.name.replace(".labels", ""))
         files = (file, plain) if plain.exists() else (file,)
-        found.add("val" if file.parent.name in held else "train", Source(files, reader=_scannet_scan))
+        found.add(
+            "val" if file.parent.name in held else "train", Source(files, reader=_scannet_scan)
+        )
     return found
 
 
@@ -117,7 +119,9 @@ def _scannet_scan(files: Sequence[Path]) -> PointCloud:
 def _semantic3d(root: Path) -> Listing:
     """`scan.txt` beside `scan.labels`, in the folder itself or in train, val and test."""
     found = Listing(classes=_SEMANTIC3D)
-    for split, files in folders.scene_files(root, lambda folder: sorted(folder.glob("*.labels"))).items():
+    for split, files in folders.scene_files(
+        root, lambda folder: sorted(folder.glob("*.labels"))
+    ).items():
         for labels in files:
             found.add(split, Source((labels.with_suffix(".txt"), labels), reader=_semantic3d_scan))
     return found

@@ -13,11 +13,13 @@ from torch_geometric.data import Data
 from pcgraph.data.cache import cached, content_key
 from pcgraph.data.scene_sources import Source
 from pcgraph.errors import InputError
+from pcgraph.io.units import finite_points
+from pcgraph.metrics import histograms
 from pcgraph.superpoints import default_voxel
 from pcgraph.transforms import Augmentation, Classes, ScenePreprocessing, attributes
 from pcgraph.transforms.augment import resurveyed
 from pcgraph.transforms.crops import CropIndex
-from pcgraph.transforms.scenes import Scene, finite_points
+from pcgraph.transforms.scenes import Scene
 
 MOST_CODES = 256
 # Where the held-out strips start, as shares of a scene's points along its longer side.
@@ -64,10 +66,15 @@ def survey(source: Source, cache: Path) -> Survey:
     def measure() -> dict[str, np.ndarray]:
         cloud = source.read()
         found = np.isin(list(attributes.SOURCES), attributes.available(cloud))
-        return {"sizes": np.array([default_voxel(finite_points(cloud)[1]), len(cloud)]), "found": found}
+        return {
+            "sizes": np.array([default_voxel(finite_points(cloud)[1]), len(cloud)]),
+            "found": found,
+        }
 
     stored = cached(cache, source.files, "survey", measure)
-    features = [name for name, found in zip(attributes.SOURCES, stored["found"], strict=True) if found]
+    features = [
+        name for name, found in zip(attributes.SOURCES, stored["found"], strict=True) if found
+    ]
     return Survey(float(stored["sizes"][0]), features, int(stored["sizes"][1]))
 
 
@@ -97,11 +104,17 @@ def load_scene(
                 f"values, so it is not classes; the limit is {MOST_CODES}"
             )
         scene, voxels = preprocessing.from_arrays(xyz, values)
-        counts = voxels.histogram(numbers, len(codes))
+        counts = histograms(voxels.owner, numbers, len(codes))
         narrow = counts.astype(np.min_scalar_type(counts.max(initial=0)))
         return {**scene._asdict(), "codes": codes, "counts": narrow}
 
-    settings = preprocessing.voxel, preprocessing.features, preprocessing.optional, label_field, variant
+    settings = (
+        preprocessing.voxel,
+        preprocessing.features,
+        preprocessing.optional,
+        label_field,
+        variant,
+    )
     stored = cached(cache, source.files, settings, prepare)
     scene = Scene(*(stored[name] for name in Scene._fields))
     return LabelledScene(scene, stored["codes"], stored["counts"], source.classes)
@@ -110,7 +123,9 @@ def load_scene(
 def label_sets(scenes: Sequence[LabelledScene], classes: Classes) -> np.ndarray:
     """`[set, class]`: each class alone, then each set of several that some code stands for."""
     rows = np.concatenate([scene.allowed(classes) for scene in scenes])
-    return np.concatenate([np.eye(len(classes), dtype=bool), np.unique(rows[rows.sum(1) > 1], axis=0)])
+    return np.concatenate(
+        [np.eye(len(classes), dtype=bool), np.unique(rows[rows.sum(1) > 1], axis=0)]
+    )
 
 
 class _SceneItems:
@@ -128,7 +143,9 @@ class _SceneItems:
     def labels(self, number: int, rows: np.ndarray | slice) -> torch.Tensor:
         """`[voxels, set]` counts."""
         counts, sets = self.scenes[number].counts[rows], self._set_of_code[number]
-        return torch.from_numpy(np.stack([counts[:, codes].sum(1, np.int32) for codes in sets.T], 1))
+        return torch.from_numpy(
+            np.stack([counts[:, codes].sum(1, np.int32) for codes in sets.T], 1)
+        )
 
     def totals(self) -> np.ndarray:
         """The number of points under each set."""
@@ -155,7 +172,9 @@ class Crops(_SceneItems):
         shares = np.sqrt([len(centres) for centres in self._centres])
         number = random.choice(len(shares), p=shares / shares.sum())
         labelled = self.scenes[number]
-        rows = labelled.index.around(random.choice(self._centres[number], 1), self.preprocessing.points)
+        rows = labelled.index.around(
+            random.choice(self._centres[number], 1), self.preprocessing.points
+        )
         data = self.preprocessing.to_data(labelled.scene.take(rows), random, self.augmentation)
         data.y = self.labels(number, rows)
         return data
@@ -178,7 +197,10 @@ class Pieces(_SceneItems):
 
     def get(self, index: int, random: np.random.Generator | None) -> Data:
         number, rows, core = self._pieces[index]
-        data, labels = self.preprocessing.to_data(self.scenes[number].scene.take(rows)), self.labels(number, rows)
+        data, labels = (
+            self.preprocessing.to_data(self.scenes[number].scene.take(rows)),
+            self.labels(number, rows),
+        )
         data.y = torch.zeros_like(labels)
         data.y[core] = labels[core]
         return data

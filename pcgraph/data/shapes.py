@@ -40,7 +40,9 @@ def listing(path: Path) -> Listing:
     """Empty if `path` is not laid out as shapes."""
     if path.suffix.lower() in hdf5.SUFFIXES or (path.is_dir() and hdf5.files_in(path)):
         return {split: [(f, None) for f in fs] for split, fs in hdf5.files_by_split(path).items()}
-    return {s: [*files] for s, files in folders.files_by_class(path).items()} if path.is_dir() else {}
+    return (
+        {s: [*files] for s, files in folders.files_by_class(path).items()} if path.is_dir() else {}
+    )
 
 
 def _read(
@@ -55,7 +57,9 @@ def _read(
             yield preprocessing.from_cloud(read(path)), name
 
 
-def _numbered(shapes: list[tuple[Shape, str]], classes: Classes, path: Path) -> list[tuple[Shape, int]]:
+def _numbered(
+    shapes: list[tuple[Shape, str]], classes: Classes, path: Path
+) -> list[tuple[Shape, int]]:
     numbers = {name.casefold(): number for number, name in enumerate(classes.names)}
     numbers |= {name: number for number, name in enumerate(classes.names)}
     for name in {name for _, name in shapes}:

@@ -25,9 +25,10 @@ def as_cloud(source: Input) -> PointCloud:
 
 class Segmentation(NamedTuple):
     """One entry for each input point. One that is not finite has the predictor's `no_label`,
-    a confidence of 0 and superpoint -1."""
+    a confidence of 0, and -1 for its class and its superpoint."""
 
     codes: np.ndarray
+    classes: np.ndarray  # Numbers into the predictor's `classes.names`.
     confidence: np.ndarray
     superpoints: np.ndarray | None
 
@@ -102,13 +103,17 @@ class Predictor:
             raise InputError("this model classifies whole shapes, and does not label points")
         scored = self._score(source)
         best = scored.probabilities.argmax(1)
-        codes, confidence = self.classes.written[best], scored.probabilities[np.arange(len(best)), best]
+        codes, confidence = (
+            self.classes.written[best],
+            scored.probabilities[np.arange(len(best)), best],
+        )
         for name, rule in self.options.get("by_height", {}).items():
             assert scored.heights is not None
             rows = best == self.classes.names.index(name)
             codes[rows] = np.take(rule["codes"], np.digitize(scored.heights[rows], rule["limits"]))
         superpoints = None if scored.superpoints is None else scored.spread(scored.superpoints, -1)
-        return Segmentation(scored.spread(codes, self.no_label), scored.spread(confidence, 0), superpoints)
+        labels = scored.spread(codes, self.no_label), scored.spread(best, -1)
+        return Segmentation(*labels, scored.spread(confidence, 0), superpoints)
 
     def predict(self, source: Input) -> Any:
         """A shape's class name, or an array of each point's class code."""

@@ -10,27 +10,36 @@ from pcgraph.nn.aggr.dense import name_of
 from pcgraph.nn.aggr.resolve import split
 
 
-def _map(aggr: Any, change: Callable[[Any], Any]) -> Any:
+def map_each(aggr: Any, change: Callable[[Any], Any]) -> Any:
     """Apply `change` to each single aggregation in `aggr`, however they are listed."""
     if (layers := per_layer(aggr)) is not None:
-        return {str(layer): _map(own, change) for layer, own in layers.items()}
+        return {str(layer): map_each(own, change) for layer, own in layers.items()}
     if isinstance(aggr, str) and len(names := split(aggr, "+")) > 1:
         aggr = names
     if isinstance(aggr, list | tuple):
-        return [_map(own, change) for own in aggr]
+        return [map_each(own, change) for own in aggr]
     return None if aggr is None else change(aggr)
 
 
 def _reference(aggr: Any) -> str:
     if isinstance(aggr, str):
         return aggr
-    named = (name for name, known in NAMED.items() if known is aggr)
-    return next(named, f"{getattr(aggr, '__module__', None) or '?'}:{name_of(aggr)}")
+    names = (name for name, known in NAMED.items() if known is aggr)
+    return next(names, f"{getattr(aggr, '__module__', None) or '?'}:{name_of(aggr)}")
 
 
 def to_text(aggr: Any) -> Any:
     """`aggr` in strings, lists and dictionaries."""
-    return _map(aggr, _reference)
+    return map_each(aggr, _reference)
+
+
+def label(aggr: Any) -> str:
+    """`aggr` in a few words."""
+    if (layers := per_layer(aggr)) is not None:
+        return ",".join(f"{layer}={label(own)}" for layer, own in layers.items())
+    if isinstance(aggr, list | tuple):
+        return "+".join(map(label, aggr))
+    return aggr if isinstance(aggr, str) else name_of(aggr)
 
 
 def with_user_code(stored: Mapping[str, Any], given: Any, where: str) -> dict[str, Any]:
@@ -38,7 +47,7 @@ def with_user_code(stored: Mapping[str, Any], given: Any, where: str) -> dict[st
     offered: dict[str, Any] = {}
     pieces = given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
     for piece in pieces:
-        _map(piece, lambda code: offered.setdefault(_reference(code).rpartition(":")[2], code))
+        map_each(piece, lambda code: offered.setdefault(_reference(code).rpartition(":")[2], code))
 
     def supplied(reference: Any) -> Any:
         if not user_code.is_reference(reference):
@@ -52,4 +61,4 @@ def with_user_code(stored: Mapping[str, Any], given: Any, where: str) -> dict[st
             )
         return offered[name]
 
-    return {key: _map(stored.get(key), supplied) for key in ("aggr", "pool")}
+    return {key: map_each(stored.get(key), supplied) for key in ("aggr", "pool")}

@@ -33,7 +33,9 @@ def save(predictor: Predictor, path: str | Path) -> None:
         "classes": predictor.classes.as_dict(),
         "options": predictor.options,
     }
-    weights = {k: v.to("cpu", copy=True).contiguous() for k, v in predictor.model.state_dict().items()}
+    weights = {
+        k: v.to("cpu", copy=True).contiguous() for k, v in predictor.model.state_dict().items()
+    }
     with atomic(path) as partial:
         partial.write_bytes(safetensors.torch.save(weights, {"pcgraph": json.dumps(description)}))
 
@@ -53,7 +55,10 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             description = json.loads(file.metadata()["pcgraph"])
-            version, weights = description["format_version"], {k: file.get_tensor(k) for k in file.keys()}  # noqa: SIM118
+            version, weights = (
+                description["format_version"],
+                {k: file.get_tensor(k) for k in file.keys()},
+            )
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path}: it is not a pcgraph model, or is damaged ({error})") from error
     if version != FORMAT_VERSION:
@@ -82,7 +87,10 @@ def load(run: str | Path, aggr: Any = None, device: str | torch.device = "cpu") 
         model.load_state_dict(weights)
         listed = description["classes"]
         classes = Classes(tuple(listed), tuple(map(tuple, listed.values())))
-        preprocessing, options = _preprocessing(description["preprocessing"]), description["options"]
+        preprocessing, options = (
+            _preprocessing(description["preprocessing"]),
+            description["options"],
+        )
     except (KeyError, TypeError, RuntimeError, AttributeError) as error:
         cause = " ".join(str(error).split())[:300]
         raise InputError(f"{path}: its weights and description do not fit: {cause}") from error

@@ -45,7 +45,9 @@ class PointCloud:
     def find(self, *names: str) -> str | None:
         """The stored name of the first of these fields that exists, in any letter case."""
         by_plain_name = {_plain(stored): stored for stored in self.fields}
-        matches = (name if name in self.fields else by_plain_name.get(_plain(name)) for name in names)
+        matches = (
+            name if name in self.fields else by_plain_name.get(_plain(name)) for name in names
+        )
         return next(filter(None, matches), None)
 
     def field(self, name: str) -> np.ndarray:
@@ -72,7 +74,9 @@ class PointCloud:
         """The class codes as integers, with -1 for NaN."""
         if name is None and self.label_field() is None:
             has = ", ".join(self.fields) or "none"
-            raise InputError(f"{self.name}: name its labels with --label_field; its fields are: {has}")
+            raise InputError(
+                f"{self.name}: name its labels with --label_field; its fields are: {has}"
+            )
         values = self.field(name or self.label_field() or "")
         codes = np.where(np.isnan(values), -1, values) if values.dtype.kind == "f" else values
         if codes.ndim != 1 or codes.dtype.kind == "O" or (codes % 1 != 0).any():

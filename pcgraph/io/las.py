@@ -64,12 +64,18 @@ def read(path: Path) -> PointCloud:
         xyz[:, axis] = las[name]
     names = [name for name in las.point_format.dimension_names if name not in _COORDINATES]
     fields = {name: np.asarray(las[name]) for name in names}
-    return PointCloud(xyz, fields, crs=_crs(las.header), name=str(path), records=las, units=_units(las.header))
+    return PointCloud(
+        xyz, fields, crs=_crs(las.header), name=str(path), records=las, units=_units(las.header)
+    )
+
+
+def _point_format(cloud: PointCloud) -> laspy.PointFormat:
+    has_colour = all(name in cloud.fields for name in ("red", "green", "blue"))
+    return laspy.PointFormat(8 if "nir" in cloud.fields else 6 + has_colour)
 
 
 def _new_header(cloud: PointCloud) -> laspy.LasHeader:
-    has_colour = all(name in cloud.fields for name in ("red", "green", "blue"))
-    header = laspy.LasHeader(version="1.4", point_format=8 if "nir" in cloud.fields else 6 + has_colour)
+    header = laspy.LasHeader(version="1.4", point_format=_point_format(cloud))
     if len(cloud):
         low, high = cloud.xyz.min(0), cloud.xyz.max(0)
         header.offsets = np.round((low + high) / 2)
@@ -88,12 +94,18 @@ def _copy_of_source(source: laspy.LasData, count: int) -> laspy.LasData:
         records[:] = [record for record in records if record.user_id != "copc"]
     if count != len(source.points):
         return laspy.LasData(header, laspy.ScaleAwarePointRecord.zeros(count, header=header))
-    return laspy.LasData(header, laspy.PackedPointRecord(source.points.array.copy(), header.point_format))
+    return laspy.LasData(
+        header, laspy.PackedPointRecord(source.points.array.copy(), header.point_format)
+    )
 
 
-def check_fits(values: np.ndarray, name: str, las: laspy.LasData) -> None:
-    """Raise if the field `name` of `las` would wrap or round any of `values`."""
-    dimension = las.point_format.dimension_by_name(name)
+def check_field(cloud: PointCloud, name: str, values: np.ndarray) -> None:
+    """Raise if writing `cloud` with these values in the field `name` would wrap or round any."""
+    is_las = isinstance(cloud.records, laspy.LasData)
+    layout = cloud.records.point_format if is_las else _point_format(cloud)
+    if name not in layout.dimension_names:
+        return
+    dimension = layout.dimension_by_name(name)
     is_whole = dimension.kind != laspy.DimensionKind.FloatingPoint and dimension.scales is None
     if not is_whole or len(values) == 0:
         return
@@ -102,13 +114,14 @@ def check_fits(values: np.ndarray, name: str, las: laspy.LasData) -> None:
         bad |= values != np.round(values)
     if bad.any():
         raise InputError(
-            f"{dimension.name} holds {values[bad].flat[0]}, but LAS point format "
-            f"{las.point_format.id} stores only whole numbers from {dimension.min} to "
+            f"{values[bad].flat[0]} does not fit {name}: LAS point format "
+            f"{layout.id} stores only whole numbers from {dimension.min} to "
             f"{dimension.max} there"
         )
 
 
-def _set_fields(las: laspy.LasData, fields: dict[str, np.ndarray]) -> None:
+def _set_fields(las: laspy.LasData, cloud: PointCloud) -> None:
+    fields = {k: v.astype(np.uint8) if v.dtype == bool else v for k, v in cloud.fields.items()}
     dropped = [name for name in las.point_format.extra_dimension_names if name not in fields]
     if dropped:
         las.remove_extra_dims(dropped)
@@ -124,14 +137,18 @@ def _set_fields(las: laspy.LasData, fields: dict[str, np.ndarray]) -> None:
         if name in known and np.array_equal(las[name], values):
             continue
         dimension = las.point_format.dimension_by_name(name)
-        check_fits(values, name, las)
-        las[name] = values.astype(np.uint8) if dimension.kind == laspy.DimensionKind.BitField else values
+        check_field(cloud, name, values)
+        las[name] = (
+            values.astype(np.uint8) if dimension.kind == laspy.DimensionKind.BitField else values
+        )
 
 
 def write(path: Path, cloud: PointCloud) -> None:
     """A cloud that came from LAS keeps its header, its records and its stored coordinates."""
     if not cloud.finite().all():
-        raise InputError(f"LAS cannot store the {(~cloud.finite()).sum()} points that are not finite")
+        raise InputError(
+            f"LAS cannot store the {(~cloud.finite()).sum()} points that are not finite"
+        )
     if isinstance(cloud.records, laspy.LasData):
         las = _copy_of_source(cloud.records, len(cloud))
     else:
@@ -141,6 +158,6 @@ def write(path: Path, cloud: PointCloud) -> None:
     for axis, name in enumerate("xyz"):
         if not np.array_equal(las[name], cloud.xyz[:, axis]):
             las[name] = cloud.xyz[:, axis]
-    _set_fields(las, {k: v.astype(np.uint8) if v.dtype == bool else v for k, v in cloud.fields.items()})
+    _set_fields(las, cloud)
     with path.open("wb") as file:
         las.write(file, do_compress=path.suffix.lower() == ".laz", laz_backend=_lazrs)

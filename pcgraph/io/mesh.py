@@ -34,8 +34,12 @@ def _off_lines(path: Path) -> io.StringIO:
         raise ValueError("it does not start with OFF and the numbers of vertices and faces")
     rows = [line for line in text[header.end() :].splitlines() if line.strip()]
     vertices, faces = int(header[1]), int(header[2])
-    if len(rows) < vertices + faces or (faces and len(last := rows[vertices + faces - 1].split()) <= int(last[0])):
-        raise ValueError(f"it is cut short: its header claims {vertices} vertices and {faces} faces")
+    if len(rows) < vertices + faces or (
+        faces and len(last := rows[vertices + faces - 1].split()) <= int(last[0])
+    ):
+        raise ValueError(
+            f"it is cut short: its header claims {vertices} vertices and {faces} faces"
+        )
     return io.StringIO("\n".join(["OFF", f"{vertices} {faces} 0", *rows]))
 
 
@@ -67,7 +71,10 @@ def sample_surface(mesh: PointCloud, count: int, seed: int = 0) -> PointCloud:
     if not areas.sum() > 0:
         raise InputError(f"{mesh.name}: its faces have no area")
     random = np.random.default_rng(seed)
-    face, shares = random.choice(len(areas), count, p=areas / areas.sum()), random.random((count, 2))
+    face, shares = (
+        random.choice(len(areas), count, p=areas / areas.sum()),
+        random.random((count, 2)),
+    )
     shares = np.where(shares.sum(1, keepdims=True) > 1, 1 - shares, shares)
     xyz = corners[face, 0] + np.einsum("ns,nsd->nd", shares, sides[face])
     fields = dict(zip(("nx", "ny", "nz"), (normals[face] / areas[face, None]).T, strict=True))

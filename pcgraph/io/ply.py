@@ -94,5 +94,7 @@ def write(path: Path, cloud: PointCloud) -> None:
         elements.append(PlyElement.describe(faces, "face"))
     comments = [text for text in source.comments if not text.startswith(_CRS_COMMENT)]
     if cloud.crs is not None:  # A header is lines of ASCII.
-        comments.append(_CRS_COMMENT + " ".join(cloud.crs.split()).encode("ascii", "replace").decode())
+        comments.append(
+            _CRS_COMMENT + " ".join(cloud.crs.split()).encode("ascii", "replace").decode()
+        )
     PlyData(elements, comments=comments, obj_info=source.obj_info).write(path)

@@ -41,8 +41,17 @@ def in_metres(cloud: PointCloud, xyz: np.ndarray) -> np.ndarray:
                 inverse = crs.ellipsoid.inverse_flattening
                 flat = _from_angles(angles, crs.ellipsoid.semi_major_metre, inverse and 1 / inverse)
                 return np.column_stack([flat, xyz[:, 2] * (vertical or 1)])
-            if horizontal is None:  # Otherwise it is a custom projection, of which this is the datum.
+            if (
+                horizontal is None
+            ):  # Otherwise it is a custom projection, of which this is the datum.
                 raise InputError(f"{cloud.name}: its CRS is in degrees, but y is not a latitude")
     horizontal = horizontal or 1
     scale = horizontal, horizontal, vertical or horizontal
     return xyz if scale == (1, 1, 1) else xyz * scale
+
+
+def finite_points(cloud: PointCloud) -> tuple[np.ndarray | slice, np.ndarray]:
+    """Which points are finite, and their coordinates in metres."""
+    finite = cloud.finite()
+    rows = slice(None) if finite.all() else np.flatnonzero(finite)
+    return rows, in_metres(cloud, cloud.xyz[rows])

@@ -6,7 +6,18 @@ from numpy import ndarray
 from pcgraph.kernels import threads
 from pcgraph.kernels.jit import inline, kernel
 from pcgraph.kernels.memory import empty
-from pcgraph.kernels.simd import LANES, Vector, absolute, full, item, load, maximum, sqrt, store, where
+from pcgraph.kernels.simd import (
+    LANES,
+    Vector,
+    absolute,
+    full,
+    item,
+    load,
+    maximum,
+    sqrt,
+    store,
+    where,
+)
 
 COLUMNS = 8  # linearity, planarity, scattering, verticality, the normal, the largest deviation
 _SWEEPS = 4  # Jacobi's method converges quadratically; this reaches float32's precision.
@@ -58,7 +69,9 @@ def _rotate(
 
 
 @inline
-def _larger_first(a: Vector, b: Vector, u: Triple, v: Triple) -> tuple[Vector, Vector, Triple, Triple]:
+def _larger_first(
+    a: Vector, b: Vector, u: Triple, v: Triple
+) -> tuple[Vector, Vector, Triple, Triple]:
     swap = b > a
     first = where(swap, v[0], u[0]), where(swap, v[1], u[1]), where(swap, v[2], u[2])
     second = where(swap, u[0], v[0]), where(swap, u[1], v[1]), where(swap, u[2], v[2])

@@ -14,7 +14,18 @@ from pcgraph.kernels import threads
 from pcgraph.kernels.jit import inline, kernel
 from pcgraph.kernels.memory import empty
 from pcgraph.kernels.segments import Job, jobs
-from pcgraph.kernels.simd import LANES, Vector, fma, full, item, load, maximum, prefetch, store, where
+from pcgraph.kernels.simd import (
+    LANES,
+    Vector,
+    fma,
+    full,
+    item,
+    load,
+    maximum,
+    prefetch,
+    store,
+    where,
+)
 
 # Edges taken through one vector of channels before the next: their rows stay in the L1 cache.
 _RUN = 32

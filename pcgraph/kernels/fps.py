@@ -117,7 +117,9 @@ def farthest_points(clouds: Clouds, counts: ndarray, first_rows: ndarray) -> nda
     per_node = empty((2 * total,), dtype), empty((2 * total,), np.int32)
     scratch = empty((total,), dtype), *per_node, empty((2 * total,), np.int64)
     threads.run(
-        lambda first, last: _sample_farthest(forest, first_rows, out_ptr, out, scratch, first, last),
+        lambda first, last: _sample_farthest(
+            forest, first_rows, out_ptr, out, scratch, first, last
+        ),
         threads.balanced_ranges(clouds.ptr, threads.thread_count(len(out) * largest)),
     )
     return out

@@ -82,7 +82,11 @@ def _linear_max_gradients(
             if row < 0:
                 break
             for inner in range(0, depth, LANES):
-                count, row_at, weight_at = depth - inner, row * depth + inner, channel * depth + inner
+                count, row_at, weight_at = (
+                    depth - inner,
+                    row * depth + inner,
+                    channel * depth + inner,
+                )
                 add_to(of_rows, row_at, count, load(weight, weight_at, count) * factor)
                 add_to(of_weight, weight_at, count, load(rows, row_at, count) * factor)
 

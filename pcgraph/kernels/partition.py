@@ -48,7 +48,10 @@ def _list_entries(
     for edge in range(len(weights)):
         node = np.uint64(own[edge])
         at = np.uint64(cursor[node])
-        level.others[at], level.weights[at] = other[edge], weights[edge]
+        level.others[at] = other[edge]
+        level.weights[at] = weights[edge] * np.float32(
+            other[edge] != own[edge]
+        )  # A loop is never cut.
         cursor[node] = at + 1
 
 
@@ -119,7 +122,9 @@ def _fold(fine: Level, labels: ndarray, members: tuple[ndarray, ndarray], table:
     size = (int(room[-1]) + count + 1,)
     # Each group gets one spare entry, for the neighbour that turns out to be itself.
     starts = room[:-1] + np.arange(count)
-    coarse = Level(starts, np.empty_like(starts), empty(size, np.int32), empty(size, np.float32), table)
+    coarse = Level(
+        starts, np.empty_like(starts), empty(size, np.int32), empty(size, np.float32), table
+    )
 
     def part(first: int, last: int) -> None:
         _contract(fine, labels, members, coarse, _scratch(count), first, last)
@@ -194,7 +199,9 @@ def _merge(
             _shift(table, node, groups, best, mass)
 
 
-def merge(level: Level, regularization: float, largest: float, smallest: float) -> tuple[ndarray, int]:
+def merge(
+    level: Level, regularization: float, largest: float, smallest: float
+) -> tuple[ndarray, int]:
     """Let each node that is still alone join the neighbouring group that lowers the energy most.
 
     No group grows past `largest` points. A node under `smallest` joins one even at a loss.

@@ -60,7 +60,9 @@ def jobs(ptr: ndarray, channels: int, scatters_to: ndarray | None = None) -> lis
         marks = np.ones(centres + 1, np.bool_)
         _mark_independent(ptr, scatters_to, np.empty(centres, np.int32), marks)
         cuts = np.flatnonzero(marks)
-        ranges = [(cuts[low], cuts[high]) for low, high in threads.balanced_ranges(ptr[cuts], parts)]
+        ranges = [
+            (cuts[low], cuts[high]) for low, high in threads.balanced_ranges(ptr[cuts], parts)
+        ]
     slices = threads.even_ranges(-(-channels // LANES), parts // len(ranges))
     bounds = [min(first * LANES, channels) for first, _ in slices] + [channels]
     return [(int(a), int(b), *columns) for a, b in ranges for columns in pairwise(bounds)]

@@ -135,7 +135,9 @@ def load(typer: Any, array: Any, offset: Any, count: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = context.get_value_type(signature.return_type)
-        address = builder.bitcast(_address(context, builder, signature, values), vector.as_pointer())
+        address = builder.bitcast(
+            _address(context, builder, signature, values), vector.as_pointer()
+        )
         arguments = address, _I32(1), _first_lanes(builder, values[2]), ir.Constant(vector, None)
         result = cgutils.alloca_once(builder, vector)
         _whole_or_masked(
@@ -164,7 +166,9 @@ def store(typer: Any, array: Any, offset: Any, count: Any, vector: Any) -> Any:
             builder,
             values[2],
             lambda: builder.store(value, address, align=1),
-            lambda: _call(builder, "llvm.masked.store.{}.p0", value.type, ir.VoidType(), *arguments),
+            lambda: _call(
+                builder, "llvm.masked.store.{}.p0", value.type, ir.VoidType(), *arguments
+            ),
         )
 
     return types.void(array, offset, types.int64, Vector(array.dtype)), lower

@@ -159,7 +159,9 @@ def build(clouds: Clouds, leaf_size: int) -> Forest:
     axes = max(clouds.points.shape[1], MIN_AXES)
     # Sized for the worst case; the pages that stay untouched cost nothing.
     nodes, boxes = empty((2 * count, 5), np.int32), empty((2 * count, 2, axes), dtype)
-    forest = Forest(clouds.ptr, empty((axes, count), dtype), empty((count,), np.int32), nodes, boxes)
+    forest = Forest(
+        clouds.ptr, empty((axes, count), dtype), empty((count,), np.int32), nodes, boxes
+    )
 
     def part(first: int, last: int) -> None:
         room = int(np.diff(clouds.ptr[first : last + 1]).max(initial=0)) + 2 * LANES

@@ -97,7 +97,9 @@ class Blueprint:
         context = GlobalContext(mlp([top + pooled, *decoder[0]], negative_slope))
         steps = [
             FeaturePropagation(mlp([before[-1] + skip, *widths], negative_slope))
-            for before, widths, skip in zip(decoder, decoder[1:], encoder.channels[-2::-1], strict=False)
+            for before, widths, skip in zip(
+                decoder, decoder[1:], encoder.channels[-2::-1], strict=False
+            )
         ]
         last = mlp([decoder[-1][-1], *head], negative_slope, dropout, self.num_classes)
         return Segmenter(encoder, pooling, context, steps, last)

@@ -23,7 +23,9 @@ class DGCNNEncoder(Encoder):
             network = mlp([2 * width, *widths], _SLOPE)
             aggr, width = blueprint.local(widths[-1], k)
             # The first graph is in space alone: further input features have other units.
-            self.convs.append(DynamicEdgeConv(network, k, aggr) if total else EdgeConv(network, aggr))
+            self.convs.append(
+                DynamicEdgeConv(network, k, aggr) if total else EdgeConv(network, aggr)
+            )
             total += width
         self.channels = [total]
 

@@ -39,7 +39,9 @@ class TNet(nn.Module):
                 self.last_penalty = self.orthogonality * error.square().sum((1, 2)).mean()
             order = graph.index
             clouds = (x if order is None else x[order]).split(graph.degree.tolist())
-            out = torch.cat([cloud @ matrix for cloud, matrix in zip(clouds, matrices, strict=True)])
+            out = torch.cat(
+                [cloud @ matrix for cloud, matrix in zip(clouds, matrices, strict=True)]
+            )
         return out if order is None else out[order.argsort()]
 
     def __getstate__(self) -> dict[str, Any]:

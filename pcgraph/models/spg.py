@@ -19,7 +19,9 @@ _SIZE_CHANNELS = 4
 def _dense(*widths: int) -> nn.Sequential:
     """Layer norm and not batch norm: a batch may hold a single superpoint."""
     pairs = zip(widths, widths[1:], strict=False)
-    return nn.Sequential(*(m for a, b in pairs for m in (nn.Linear(a, b), nn.LayerNorm(b), nn.ReLU())))
+    return nn.Sequential(
+        *(m for a, b in pairs for m in (nn.Linear(a, b), nn.LayerNorm(b), nn.ReLU()))
+    )
 
 
 def _evenly(members: Graph, most: int) -> Tensor:
@@ -27,7 +29,9 @@ def _evenly(members: Graph, most: int) -> Tensor:
     taken = members.degree.clamp(max=most)
     owner = torch.repeat_interleave(taken)
     place = torch.arange(len(owner), device=owner.device) - (taken.cumsum(0) - taken)[owner]
-    return members.sources[members.ptr[owner] + place * members.degree[owner] // taken[owner]].long()
+    return members.sources[
+        members.ptr[owner] + place * members.degree[owner] // taken[owner]
+    ].long()
 
 
 class SuperpointNetwork(Model):
@@ -58,7 +62,9 @@ class SuperpointNetwork(Model):
             total += width
         aggr, pooled = blueprint.aggregation(blueprint.pool or "max", embedding[-1], sample)
         self.pool = GlobalPool(mlp([total + 3, *embedding]), aggr)
-        self.embed = nn.Sequential(_dense(pooled + _SIZE_CHANNELS, 2 * state), nn.Linear(2 * state, state))
+        self.embed = nn.Sequential(
+            _dense(pooled + _SIZE_CHANNELS, 2 * state), nn.Linear(2 * state, state)
+        )
         self.context = None
         if rounds:
             standardise = nn.BatchNorm1d(len(EDGE_FEATURES), affine=False)
@@ -66,10 +72,14 @@ class SuperpointNetwork(Model):
             aggr, _ = blueprint.local(state, 16, default="mean")
             self.context = GatedContext(state, network, rounds, filters=filters, aggr=aggr)
         states = (rounds + 1) * state
-        self.head = _dense(states, 2 * state) if refine else nn.Linear(states, blueprint.num_classes)
+        self.head = (
+            _dense(states, 2 * state) if refine else nn.Linear(states, blueprint.num_classes)
+        )
         self.refine = None
         if refine:
-            self.refine = GlobalContext(mlp([total + 2 * state, *refine], out_channels=blueprint.num_classes))
+            self.refine = GlobalContext(
+                mlp([total + 2 * state, *refine], out_channels=blueprint.num_classes)
+            )
 
     def forward(self, data: Any) -> Tensor:
         (x, pos, batch), _ = self.input_level(data)
@@ -96,15 +106,22 @@ class SuperpointNetwork(Model):
         owner, deviations = graph.labels[rows], graph.deviations.to(x.dtype)
         diameter = 4 * deviations[:, :1] + 1
         unit = (pos[rows] - graph.pos.to(x.dtype)[owner]) / diameter[owner]
-        pooled = self.pool(torch.cat([x.index_select(0, rows), unit], dim=1), owner, len(graph), unit)
-        size = torch.cat([diameter, deviations[:, 1:] + 0.25, graph.sizes[:, None]], dim=1).log() / 2
+        pooled = self.pool(
+            torch.cat([x.index_select(0, rows), unit], dim=1), owner, len(graph), unit
+        )
+        size = (
+            torch.cat([diameter, deviations[:, 1:] + 0.25, graph.sizes[:, None]], dim=1).log() / 2
+        )
         return self.embed(torch.cat([pooled, size.clamp(max=4)], dim=1))
 
 
 def _partitioned(pos: Tensor, batch: Tensor) -> tuple[Tensor, SuperpointGraph]:
     """Partition each cloud of a plain batch by its local shape."""
     points, clouds = pos.detach().float().cpu(), Graph.from_batch(batch.cpu())
-    table, labels = torch.empty(len(pos), NEIGHBOURS, dtype=torch.long), torch.empty_like(batch.cpu())
+    table, labels = (
+        torch.empty(len(pos), NEIGHBOURS, dtype=torch.long),
+        torch.empty_like(batch.cpu()),
+    )
     graphs: list[SuperpointGraph] = []
     for rows in filter(len, clouds.sources.long().split(clouds.degree.tolist())):
         voxel = default_voxel(points[rows].double().numpy())
@@ -114,7 +131,9 @@ def _partitioned(pos: Tensor, batch: Tensor) -> tuple[Tensor, SuperpointGraph]:
         graphs[-1].edge_index += before
         table[rows], labels[rows] = rows[local.table], own + before
     joined = {
-        name: torch.cat([getattr(g, name) for g in graphs], dim=int(name == "edge_index")).to(pos.device)
+        name: torch.cat([getattr(g, name) for g in graphs], dim=int(name == "edge_index")).to(
+            pos.device
+        )
         for name in ("pos", "sizes", "deviations", "edge_index", "edge_attr")
     }
     return table.to(pos.device), SuperpointGraph(labels.to(pos.device), **joined)

@@ -101,7 +101,9 @@ class FusedMessagePassing(MessagePassing):
             if name in vars(self) or getattr(type(self), name) is not original:
                 return f"{name}() is overridden"
         for name in _SKIPPED_HOOKS:
-            if getattr(self, f"_{name}_forward_hooks") or getattr(self, f"_{name}_forward_pre_hooks"):
+            if getattr(self, f"_{name}_forward_hooks") or getattr(
+                self, f"_{name}_forward_pre_hooks"
+            ):
                 return f"{name}() has a hook"
         if self.explain:
             return "the layer is being explained"
@@ -126,7 +128,9 @@ class FusedMessagePassing(MessagePassing):
         path = self.path()
         tensors = [t for value in inputs.values() for t in pair(value) if isinstance(t, Tensor)]
         if path.fused and (is_sparse(edges) or any(tensor.dim() != 2 for tensor in tensors)):
-            path = Path(False, "the graph is a sparse matrix, or an input is not [points, channels]")
+            path = Path(
+                False, "the graph is a sparse matrix, or an input is not [points, channels]"
+            )
         self.last_path = path
         reversed_flow = self.flow == "target_to_source"
         if not path.fused:

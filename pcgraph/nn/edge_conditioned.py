@@ -108,5 +108,7 @@ class GatedContext(EdgeConditionedConv):
         graph, edge_attr = with_graph(edge_index, edge_attr, len(x))
         coefficients, states = self.coefficients(edge_attr), [x]
         for _ in range(self.rounds):
-            states.append(self.step(states[-1], self.convolve(states[-1], graph, coefficients, pos)))
+            states.append(
+                self.step(states[-1], self.convolve(states[-1], graph, coefficients, pos))
+            )
         return torch.cat(states, dim=1)

@@ -37,6 +37,8 @@ class SetAbstraction(PointNetConv):
         """Returns the features, positions and batch vector of the points that are kept."""
         kept = fps(pos, batch, self.ratio, random_start=self.training, count=self.count)
         centres, centre_batch = pos[kept], None if batch is None else batch[kept]
-        graph = neighbors(pos, centres, k=self.k, r=self.radius, batch_x=batch, batch_y=centre_batch)
+        graph = neighbors(
+            pos, centres, k=self.k, r=self.radius, batch_x=batch, batch_y=centre_batch
+        )
         unit = self.radius or 1.0
         return super().forward(x, (pos / unit, centres / unit), graph), centres, centre_batch

@@ -21,7 +21,9 @@ def sums_only(aggregation: Aggregation) -> str | None:
 
 def from_total(aggregation: Aggregation, total: Tensor, graph: Graph) -> Tensor:
     names = map(elementary_name, parts(aggregation))
-    return combine(aggregation, [total if n == "sum" else per_target_mean(total, graph) for n in names])
+    return combine(
+        aggregation, [total if n == "sum" else per_target_mean(total, graph) for n in names]
+    )
 
 
 class WeightedMessagePassing(FusedMessagePassing):

@@ -79,7 +79,9 @@ def sort_batch(batch: Tensor) -> tuple[Tensor, Tensor | None]:
 def group(*sets: tuple[Tensor, Tensor | None]) -> tuple[Tensor, list[Groups]]:
     """Group each (points, batch) by the batch ids that occur in any; also returns those ids."""
     ordered = [
-        (points.new_zeros(len(points), dtype=torch.long), None) if batch is None else sort_batch(batch)
+        (points.new_zeros(len(points), dtype=torch.long), None)
+        if batch is None
+        else sort_batch(batch)
         for points, batch in sets
     ]
     ids = torch.cat([batch.unique_consecutive() for batch, _ in ordered]).unique()

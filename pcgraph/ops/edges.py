@@ -193,7 +193,15 @@ class EdgeGradients:
         _, neighbour, centre = self.values
         centre = None if centre is None else centre[targets]
         given = [grad.contiguous() for grad in grads]
-        return graph.ptr, graph.index, centre, neighbour, [*self.affine[:3]], self.affine.slope, given
+        return (
+            graph.ptr,
+            graph.index,
+            centre,
+            neighbour,
+            [*self.affine[:3]],
+            self.affine.slope,
+            given,
+        )
 
     def sums(self, graph: Graph, targets: slice, grads: list[Tensor]) -> Tensor:
         """These edges' part of the gradients of `shift` and `scale`."""
@@ -267,7 +275,9 @@ def edge_reduce(values: EdgeValues, affine: Affine, wanted: Wanted) -> Reduced:
     """Apply `affine` to each edge's value, and keep or reduce the messages. CPU only."""
     _check(values)
     graph, neighbour, centre = values
-    if any(term.shape != neighbour.shape[1:] or term.dtype != neighbour.dtype for term in affine[:3]):
+    if any(
+        term.shape != neighbour.shape[1:] or term.dtype != neighbour.dtype for term in affine[:3]
+    ):
         raise ValueError(
             f"a norm for {len(affine.scale)} channels of {affine.scale.dtype} "
             f"got {neighbour.size(1)} of {neighbour.dtype}"

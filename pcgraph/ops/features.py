@@ -26,7 +26,9 @@ def describe_in_torch(pos: Tensor, ptr: Tensor, index: Tensor) -> Tensor:
     degree = ptr.diff()
     targets, sizes = torch.repeat_interleave(degree), degree.clamp(min=1)[:, None]
     points = pos[index].double()
-    points = points - (points.new_zeros(len(degree), 3).index_add(0, targets, points) / sizes)[targets]
+    points = (
+        points - (points.new_zeros(len(degree), 3).index_add(0, targets, points) / sizes)[targets]
+    )
     products = (points[:, :, None] * points[:, None]).flatten(1)
     matrices = products.new_zeros(len(degree), 9).index_add(0, targets, products) / sizes
     values, vectors = torch.linalg.eigh(matrices.view(-1, 3, 3))
@@ -47,7 +49,9 @@ def _describe_neighbourhoods(pos: Tensor, ptr: Tensor, index: Tensor) -> Tensor:
     return torch.from_numpy(covariance.describe(array(pos), array(ptr), array(index)))
 
 
-def geometry(pos: Tensor, graph: Graph | None = None, *, k: int = 16, batch: Tensor | None = None) -> Geometry:
+def geometry(
+    pos: Tensor, graph: Graph | None = None, *, k: int = 16, batch: Tensor | None = None
+) -> Geometry:
     """Describe each neighbourhood of `graph`, or else each point's `k` nearest, itself included."""
     pos = as_points(pos, "pos")
     if pos.size(1) != 3 or (graph is not None and graph.num_sources != len(pos)):

@@ -95,7 +95,9 @@ def fps(
         if ptr[0] != 0 or ptr[-1] != len(src) or (sizes < 0).any():
             raise ValueError(f"ptr must rise from 0 to the number of points, {len(src)}")
         batch = torch.repeat_interleave(sizes)
-    return _farthest_points(src, as_batch(batch, src, "batch"), *_amount(ratio, count), random_start)
+    return _farthest_points(
+        src, as_batch(batch, src, "batch"), *_amount(ratio, count), random_start
+    )
 
 
 def random_sample(

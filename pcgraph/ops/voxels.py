@@ -19,13 +19,17 @@ def number_cells_in_torch(pos: Tensor, start: Tensor, size: Tensor, strides: Ten
 
 @operator(lambda pos, *_: pos.new_empty(pos.size(0), dtype=torch.long), number_cells_in_torch)
 def _number_cells(pos: Tensor, start: Tensor, size: Tensor, strides: Tensor) -> Tensor:
-    return torch.from_numpy(grid.number_cells(array(pos), array(start), array(size), array(strides)))
+    return torch.from_numpy(
+        grid.number_cells(array(pos), array(start), array(size), array(strides))
+    )
 
 
 def _per_axis(value: PerAxis, pos: Tensor, name: str) -> Tensor:
     values = torch.as_tensor(value, dtype=pos.dtype, device=pos.device).detach().flatten()
     if len(values) not in (1, pos.size(1)) or not values.isfinite().all():
-        raise ValueError(f"{name} must be one finite number or {pos.size(1)}, not {values.tolist()}")
+        raise ValueError(
+            f"{name} must be one finite number or {pos.size(1)}, not {values.tolist()}"
+        )
     return values.expand(pos.size(1))
 
 

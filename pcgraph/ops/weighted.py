@@ -58,7 +58,9 @@ def weighted_sum(x: Tensor, graph: Graph, weights: Tensor) -> Tensor:
     if x.dim() != 2 or x.size(0) != graph.num_sources:
         raise ValueError(f"x must have shape [{graph.num_sources}, C], not {list(x.shape)}")
     if weights.dim() != 2 or weights.size(0) != graph.num_edges:
-        raise ValueError(f"weights must have shape [{graph.num_edges}, M], not {list(weights.shape)}")
+        raise ValueError(
+            f"weights must have shape [{graph.num_edges}, M], not {list(weights.shape)}"
+        )
     weights = weights.to(x.dtype)
     if has_kernels(x):
         return _WeightedSum.apply(graph.ptr, graph.sources, weights, x)

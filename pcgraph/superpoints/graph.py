@@ -59,9 +59,14 @@ class SuperpointGraph:
         """`table` is each point's neighbours. `voxel` is the least thickness a superpoint has."""
         members = Graph.from_batch(labels)
         count, sizes = members.num_targets, members.degree
-        centroids, deviations = _means(pos.double(), members).float(), geometry(pos, members).deviations
+        centroids, deviations = (
+            _means(pos.double(), members).float(),
+            geometry(pos, members).deviations,
+        )
         pairs = _boundary_pairs(pos, labels, table, members)
-        keys, edge_of_pair = (labels[pairs[0]] * count + labels[pairs[1]]).unique(return_inverse=True)
+        keys, edge_of_pair = (labels[pairs[0]] * count + labels[pairs[1]]).unique(
+            return_inverse=True
+        )
         low, high = keys // max(count, 1), keys % max(count, 1)
         offsets = (pos[pairs[0]] - pos[pairs[1]]).double()
         moments = _means(torch.cat([offsets, offsets**2], 1), Graph.from_batch(edge_of_pair))
@@ -83,15 +88,21 @@ class SuperpointGraph:
         import networkx
 
         graph = networkx.DiGraph()
-        for node, ((x, y, z), size) in enumerate(zip(self.pos.tolist(), self.sizes.tolist(), strict=True)):
+        for node, ((x, y, z), size) in enumerate(
+            zip(self.pos.tolist(), self.sizes.tolist(), strict=True)
+        ):
             graph.add_node(node, x=x, y=y, z=z, size=size)
         if classes is not None:
-            networkx.set_node_attributes(graph, dict(enumerate(np.asarray(classes).tolist())), "class")
+            networkx.set_node_attributes(
+                graph, dict(enumerate(np.asarray(classes).tolist())), "class"
+            )
         for edge, values in zip(self.edge_index.T.tolist(), self.edge_attr.tolist(), strict=True):
             graph.add_edge(*edge, **dict(zip(EDGE_FEATURES, values, strict=True)))
         return graph
 
-    def write_graphml(self, path: str | Path, classes: Sequence[Any] | np.ndarray | None = None) -> None:
+    def write_graphml(
+        self, path: str | Path, classes: Sequence[Any] | np.ndarray | None = None
+    ) -> None:
         import networkx
 
         with atomic(path) as partial:

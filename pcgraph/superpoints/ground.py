@@ -27,6 +27,11 @@ class Heights(NamedTuple):
     below_highest: np.ndarray
 
 
+def cell_size(voxel: float) -> float:
+    """The side of a cell in the height map, which is also the unit that models see heights in."""
+    return min(4 * voxel, 1.0)
+
+
 def _ground_cells(cells: np.ndarray, z: np.ndarray) -> np.ndarray:
     lines = []
     for dx, dy in _DIRECTIONS:

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from pcgraph.errors import InputError
 from pcgraph.kernels import partition as kernels
 from pcgraph.kernels.partition import Level
 
 # For the first levels: the share of the regularization that applies, and the most points in a group.
-_SCHEDULE = (0.25, 8), (0.35, 32), (0.5, 128), (0.7, 512), (0.85, 4096)
+_SCHEDULE = (0.15, 16), (0.25, 128), (0.5, 1024), (0.7, math.inf)
 _SWEEPS = 3
 
 
@@ -30,14 +31,20 @@ def _checked(features: Any, edge_index: Any, edge_weight: Any) -> tuple[np.ndarr
     if features.ndim != 2 or not np.isfinite(features).all():
         raise ValueError("features must be finite and have shape [nodes, channels]")
     if edges.ndim != 2 or len(edges) != 2 or (edges.size and edges.dtype.kind not in "iu"):
-        raise ValueError(f"edge_index must be integers of shape [2, edges], not {list(edges.shape)}")
+        raise ValueError(
+            f"edge_index must be integers of shape [2, edges], not {list(edges.shape)}"
+        )
     if edges.size and not 0 <= edges.min() <= edges.max() < len(features):
         raise IndexError(f"edge_index has nodes outside [0, {len(features)})")
     weights = np.ones(edges.shape[1]) if edge_weight is None else _array(edge_weight)
     is_valid = weights.shape == edges.shape[1:] and weights.min(initial=0) >= 0
     if not (is_valid and weights.max(initial=0) < np.inf):
         raise ValueError(f"edge_weight must be {edges.shape[1]} finite numbers, none negative")
-    return features, np.ascontiguousarray(edges, np.int64), np.ascontiguousarray(weights, np.float32)
+    return (
+        features,
+        np.ascontiguousarray(edges, np.int64),
+        np.ascontiguousarray(weights, np.float32),
+    )
 
 
 def _coarsen(
@@ -115,13 +122,10 @@ def partition(
     if (regularization is None) == (size is None):
         raise ValueError("give either a regularization or a size")
     if not (0 <= (regularization or 0) < math.inf and (size is None or 1 <= size < math.inf)):
-        raise ValueError("regularization must be 0 or more, and size 1 or more")
+        raise InputError("regularization must be 0 or more, and size 1 or more")
     values, edges, weights = _checked(features, edge_index, edge_weight)
     labels = np.empty(0, np.int64)
     if len(values):
-        loops = edges[0] == edges[1]
-        if loops.any():
-            edges, weights = np.ascontiguousarray(edges[:, ~loops]), weights[~loops]
         table = np.ones((len(values), 1 + values.shape[1]))
         table[:, 1:] = values
         finest = kernels.from_edges(edges, weights, table)

@@ -25,12 +25,6 @@ class Voxels(NamedTuple):
         means = [np.bincount(self.owner, column, len(sizes)) / sizes for column in values.T]
         return np.array(means, np.float32).reshape(-1, len(sizes)).T if len(sizes) else values
 
-    def histogram(self, labels: np.ndarray, count: int) -> np.ndarray:
-        """`[V, count]`: how many of each voxel's points have each label. -1 is none."""
-        known = labels >= 0
-        cells = np.bincount(self.owner[known] * count + labels[known], minlength=len(self.pos) * count)
-        return cells.reshape(len(self.pos), count)
-
 
 def middle(xyz: np.ndarray) -> np.ndarray:
     """An origin that moves with the points, whatever their order, and that outliers cannot drag."""
@@ -71,7 +65,9 @@ def spacing(xyz: np.ndarray) -> float:
     """The side of the patch of surface that a typical point has to itself; 0 for a single point."""
     if len(xyz) == 0:
         return 0.0
-    extent = float(np.ptp(np.quantile(xyz, [0.01, 0.99], axis=0), axis=0).max() or np.ptp(xyz, axis=0).max())
+    extent = float(
+        np.ptp(np.quantile(xyz, [0.01, 0.99], axis=0), axis=0).max() or np.ptp(xyz, axis=0).max()
+    )
     # A very fine pruning drops duplicates and puts the points in an order of their own.
     pos = torch.from_numpy(prune(xyz, (extent or 1) / 2**18).pos)
     sample = pos[:: 1 + len(pos) // 20_000]

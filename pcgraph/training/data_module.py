@@ -28,7 +28,9 @@ class DataModule(LightningDataModule):
     def _loader(self, items: Items | None, seed: int | None = None) -> Any:
         if items is None:
             return []
-        rank, world = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+        rank, world = (
+            (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+        )
         size = self.settings.batch_size
         if seed is None and hasattr(items, "batch_size"):  # Whole scenes are far larger than crops.
             size = items.batch_size * world

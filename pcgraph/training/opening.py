@@ -1,10 +1,13 @@
 """Opens whatever DATA is: a path to shapes or scenes, a `Listing` of scenes, or PyG data sets."""
 
+import hashlib
 import os
 from collections.abc import Mapping
 from typing import Any
 
-from pcgraph.data import pyg, scene_sources, shapes
+import torch
+
+from pcgraph.data import cache, pyg, scene_sources, shapes
 from pcgraph.data.items import Items, Splits
 from pcgraph.errors import InputError, existing, unknown
 from pcgraph.inference import Predictor
@@ -64,9 +67,27 @@ def open_training(data: Any, settings: Settings) -> Splits:
     return pyg.training_splits(sets["train"], sets.get("val"), settings.points, *common)
 
 
+def fingerprint(data: Any) -> str:
+    """A digest of the files' content; for data sets in memory, of their labels and lengths."""
+    if (found := _scenes(data)) is not None:
+        files = [
+            file for sources in found.splits.values() for source in sources for file in source.files
+        ]
+    elif _is_path(data):
+        files = [file for listed in shapes.listing(existing(data)).values() for file, _ in listed]
+    else:
+        labels = [
+            [torch.as_tensor(item.y).sum().item() for item in d] for d in _datasets(data).values()
+        ]
+        return hashlib.sha256(str(labels).encode()).hexdigest()[:32]
+    return cache.content_key(files)
+
+
 def _chosen_split(data: Any, found: Mapping[str, Any], split: str | None) -> str:
     if split is not None and split not in found:
-        raise InputError(f"{data if _is_path(data) else 'the data'}: {unknown('split', split, found)}")
+        raise InputError(
+            f"{data if _is_path(data) else 'the data'}: {unknown('split', split, found)}"
+        )
     if split is None and "test" not in found:
         split = "val" if "val" in found else "train"
         if _is_path(data) and existing(data).is_dir():
@@ -75,7 +96,7 @@ def _chosen_split(data: Any, found: Mapping[str, Any], split: str | None) -> str
 
 
 def open_test(
-    data: Any, predictor: Predictor, split: str | None, classes: Classes, label_field: str | None
+    data: Any, predictor: Predictor, split: str | None, classes: Classes, settings: Settings
 ) -> Items:
     preprocessing, (task, is_scene) = predictor.preprocessing, kind_of(_first(data))
     if task != predictor.task or is_scene != isinstance(preprocessing, ScenePreprocessing):
@@ -85,7 +106,7 @@ def open_test(
     if (found := _scenes(data)) is not None:
         if not scene_splits.has_strips(found, predictor, split):
             split = _chosen_split(data, found.splits, split)
-        return scene_splits.test_items(found, split, predictor, classes, label_field)
+        return scene_splits.test_items(found, split, predictor, classes, settings)
     assert isinstance(preprocessing, ShapePreprocessing)
     if classes != predictor.classes:
         raise InputError("other classes than the model's can be scored only on scenes")

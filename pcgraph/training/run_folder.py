@@ -1,8 +1,6 @@
 """What a run keeps: its config, its metrics, a checkpoint to resume from, and the best model."""
 
-import csv
 import dataclasses
-import io
 import time
 from pathlib import Path
 from typing import Any
@@ -13,13 +11,14 @@ from lightning import Callback, Trainer
 from pcgraph.errors import InputError
 from pcgraph.inference import Predictor, references, save
 from pcgraph.inference.saved import FILE_NAME
-from pcgraph.io.output import write_text
+from pcgraph.io.output import write_csv, write_text
 from pcgraph.io.progress import say
-from pcgraph.training.settings import Settings
+from pcgraph.training.settings import Settings, checked
 
 CONFIG, METRICS, CHECKPOINT = "config.yaml", "metrics.csv", "checkpoints/last.ckpt"
-# These may change when a run is resumed.
-_CIRCUMSTANCES = "trainer", "workers", "wandb", "epochs", "cache"
+# The options, and the Trainer's, that belong to one launch and do not shape the run.
+_CIRCUMSTANCES = "workers", "wandb", "cache"
+_LAUNCH = "accelerator", "devices", "num_nodes", "strategy", "max_time", "enable_progress_bar"
 
 
 def main_score(task: str) -> str:
@@ -36,10 +35,17 @@ def _plain(value: Any) -> Any:
 
 def as_config(settings: Settings) -> dict[str, Any]:
     """`settings` as YAML holds them. The Trainer's live objects, such as callbacks, are left out."""
-    config = {option.name: getattr(settings, option.name) for option in dataclasses.fields(settings)}
+    config = {
+        option.name: getattr(settings, option.name) for option in dataclasses.fields(settings)
+    }
     config |= {key: references.to_text(config[key]) for key in ("aggr", "pool")}
     config["trainer"] = {k: v for k, v in settings.trainer.items() if _plain(v) == v}
     return _plain(config)
+
+
+def lasting(config: dict[str, Any]) -> dict[str, Any]:
+    trainer = {k: v for k, v in (config.get("trainer") or {}).items() if k not in _LAUNCH}
+    return {k: v for k, v in config.items() if k not in _CIRCUMSTANCES} | {"trainer": trainer}
 
 
 def refuse_existing(folder: Path) -> None:
@@ -47,7 +53,9 @@ def refuse_existing(folder: Path) -> None:
         raise InputError(f"{folder}: it is a file, and a run needs a folder")
     for name in (FILE_NAME, CHECKPOINT, METRICS, CONFIG):
         if (folder / name).exists():
-            raise InputError(f"{folder}: it already has {name}. Pass --resume, or choose another --out")
+            raise InputError(
+                f"{folder}: it already has {name}. Pass --resume, or choose another --out"
+            )
 
 
 def resumed_options(folder: Path, given: dict[str, Any]) -> dict[str, Any]:
@@ -56,8 +64,8 @@ def resumed_options(folder: Path, given: dict[str, Any]) -> dict[str, Any]:
         stored = dict(yaml.safe_load((folder / CONFIG).read_text(encoding="utf-8")))
     except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
         raise InputError(f"{folder / CONFIG}: cannot be read: {error}") from error
-    again = as_config(Settings(**given))
-    for name in given.keys() - {*_CIRCUMSTANCES, "aggr", "pool"}:
+    again = as_config(checked(given))
+    for name in given.keys() - {*_CIRCUMSTANCES, "trainer", "epochs", "aggr", "pool"}:
         if again[name] != stored.get(name):
             raise InputError(
                 f"{folder}: it was started with {name} {stored.get(name)!r}, "
@@ -67,9 +75,8 @@ def resumed_options(folder: Path, given: dict[str, Any]) -> dict[str, Any]:
     for name in given.keys() & code.keys():
         if references.to_text(code[name]) != again[name]:
             raise InputError(f"{folder}: it was started with {name} {stored.get(name)!r}")
-    # Devices and time limits belong to one launch; the rest of the Trainer shapes the run.
-    launch = "accelerator", "devices", "num_nodes", "strategy", "max_time", "max_epochs"
-    kept = {k: v for k, v in stored.get("trainer", {}).items() if k not in launch}
+    kept = lasting(stored)["trainer"]
+    kept.pop("max_epochs", None)  # It is stored as `epochs` too.
     kept = {k: v for k, v in kept.items() if "class_path" not in str(v)}  # Never import from a run.
     return stored | given | code | {"trainer": kept | given.get("trainer", {})}
 
@@ -77,8 +84,15 @@ def resumed_options(folder: Path, given: dict[str, Any]) -> dict[str, Any]:
 class RunRecorder(Callback):
     """After each epoch, brings the run's folder up to date. Only the first process writes."""
 
-    def __init__(self, folder: Path, settings: Settings, predictor: Predictor, verbose: bool) -> None:
-        self.folder, self.settings, self.predictor, self.verbose = folder, settings, predictor, verbose
+    def __init__(
+        self, folder: Path, settings: Settings, predictor: Predictor, verbose: bool
+    ) -> None:
+        self.folder, self.settings, self.predictor, self.verbose = (
+            folder,
+            settings,
+            predictor,
+            verbose,
+        )
         self.history: list[dict[str, float]] = []
         self.best = -1.0
 
@@ -91,7 +105,9 @@ class RunRecorder(Callback):
     def on_fit_start(self, trainer: Trainer, learner: Any) -> None:
         trainer.strategy.barrier()  # Every process has now seen the folder as it was.
         if trainer.is_global_zero:
-            write_text(self.folder / CONFIG, yaml.safe_dump(as_config(self.settings), sort_keys=False))
+            write_text(
+                self.folder / CONFIG, yaml.safe_dump(as_config(self.settings), sort_keys=False)
+            )
 
     def on_train_epoch_start(self, trainer: Trainer, learner: Any) -> None:
         learner.scores = {}
@@ -127,12 +143,9 @@ class RunRecorder(Callback):
         trainer.save_checkpoint(self.folder / CHECKPOINT, weights_only=False)
 
     def _report(self, row: dict[str, float], epochs: int | None) -> None:
-        table = io.StringIO()
-        columns = list({name: None for past in self.history for name in past})
-        writer = csv.DictWriter(table, columns, lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(self.history)
-        write_text(self.folder / METRICS, table.getvalue())
+        write_csv(self.folder / METRICS, self.history)
         if self.verbose:
             scores = "".join(f"  {k} {100 * v:.1f}" for k, v in row.items() if k.startswith("val_"))
-            say(f"epoch {row['epoch']}/{epochs}  loss {row['loss']:.3f}{scores}  {row['seconds']:.0f} s")
+            say(
+                f"epoch {row['epoch']}/{epochs}  loss {row['loss']:.3f}{scores}  {row['seconds']:.0f} s"
+            )

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from lightning import Callback
 
 from pcgraph.data.items import Splits
 from pcgraph.errors import InputError
@@ -11,11 +12,12 @@ from pcgraph.inference import Predictor, load
 from pcgraph.inference.saved import FILE_NAME
 from pcgraph.io.progress import say
 from pcgraph.models import Model, create_model
+from pcgraph.models.registry import entry
 from pcgraph.nn import synchronize_batch_norm
 from pcgraph.training import run_folder, tracking
 from pcgraph.training.data_module import DataModule
-from pcgraph.training.opening import kind_of, open_test, open_training
 from pcgraph.training.learner import Learner
+from pcgraph.training.opening import kind_of, open_test, open_training
 from pcgraph.training.settings import Settings, resolve
 from pcgraph.training.trainer import make_trainer, quiet_lightning
 from pcgraph.transforms import Classes
@@ -24,12 +26,17 @@ from pcgraph.transforms import Classes
 def settings_for(data: Any, options: dict[str, Any]) -> Settings:
     if not options.get("model"):
         raise InputError("name a model with --model; `pcgraph info` lists them")
-    settings = resolve(options, *(kind := kind_of(data)))
-    _model(settings, task=kind[0], num_classes=2)  # A wrong name shows before the data is read.
+    entry(options["model"])
+    task, is_scene = kind_of(data)
+    settings = resolve(options, task, is_scene)
+    # So that a wrong name or option shows before the data is read.
+    model_for(settings, task=task, num_classes=2, in_channels=int(is_scene))
+    if settings.wandb:
+        tracking.client()
     return settings
 
 
-def _model(settings: Settings, **shape: Any) -> Model:
+def model_for(settings: Settings, **shape: Any) -> Model:
     chosen = {"aggr": settings.aggr, "pool": settings.pool}
     return create_model(settings.model, **shape, **chosen, **settings.model_args)
 
@@ -40,14 +47,18 @@ def train(splits: Splits, settings: Settings, folder: Path, verbose: bool = True
         raise InputError("batch norm needs a batch of two or more shapes")
     torch.manual_seed(settings.seed)
     sizes = {"in_channels": splits.in_channels, "dimensions": splits.dimensions}
-    model = _model(settings, task=splits.task, num_classes=len(splits.classes), **sizes)
+    model = model_for(settings, task=splits.task, num_classes=len(splits.classes), **sizes)
     predictor = Predictor(model, splits.preprocessing, splits.classes, splits.options)
     learner = Learner(model, splits.classes, settings, splits.frequencies, splits.sets)
-    callbacks = [run_folder.RunRecorder(folder, settings, predictor, verbose)]
+    callbacks: list[Callback] = [
+        recorder := run_folder.RunRecorder(folder, settings, predictor, verbose)
+    ]
+    if settings.wandb:
+        callbacks.append(tracking.WandbReporter(recorder, splits))
     checkpoint = folder / run_folder.CHECKPOINT
-    with quiet_lightning(), tracking.tracked(settings, folder, splits) as extra:
+    with quiet_lightning():
         trainer = make_trainer(
-            settings.trainer, [*callbacks, *extra], max_epochs=settings.epochs, default_root_dir=folder
+            settings.trainer, callbacks, max_epochs=settings.epochs, default_root_dir=folder
         )
         if trainer.world_size > 1 and settings.trainer.get("sync_batchnorm", True):
             synchronize_batch_norm(model)
@@ -91,6 +102,7 @@ def test(
     aggr: Any = None,
     classes: Any = None,
     label_field: str | None = None,
+    cache: str | None = None,
     trainer: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Score a saved model on the test split of `data`, or on `split`. Each item counts once.
@@ -100,13 +112,14 @@ def test(
     """
     predictor = run if isinstance(run, Predictor) else load(run, aggr)
     scored = Classes.parse(classes) if classes else predictor.classes
-    items = open_test(data, predictor, split, scored, label_field)
+    settings = Settings(label_field=label_field, cache=cache)
+    items = open_test(data, predictor, split, scored, settings)
     if len(items) == 0:
         raise InputError(f"{data}: it has nothing of the model's classes to score")
     learner = Learner(predictor.model, predictor.classes)
     learner.scored = scored
     with quiet_lightning():
-        module = DataModule(Settings(), test=items)
+        module = DataModule(settings, test=items)
         make_trainer(trainer or {}).test(learner, datamodule=module, verbose=False)
     if learner.scores["count"] == 0:
         raise InputError(f"{data}: none of its labels is among {scored.as_dict()}")

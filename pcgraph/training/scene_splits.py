@@ -11,23 +11,29 @@ from pcgraph.data.scene_sources import Listing, Source
 from pcgraph.errors import InputError
 from pcgraph.inference import Predictor
 from pcgraph.io.progress import progress, say
+from pcgraph.superpoints import spacing
 from pcgraph.training.settings import Settings
 from pcgraph.transforms import Classes, ScenePreprocessing, attributes
 
 _FEWEST_VOXELS = 2  # For batch norm.
+_SPARSEST = 12  # In voxels: a thinned copy with a wider spacing has no shapes left to learn.
 
 
 def _preprocessing(sources: list[Source], settings: Settings, folder: Path) -> ScenePreprocessing:
     """Fills in `settings.voxel` and `settings.features` from the data where they are not given."""
     if settings.voxel is None or settings.features is None:
-        surveys = [scenes.survey(source, folder) for source in progress(sources, "Measuring scenes")]
+        surveys = [
+            scenes.survey(source, folder) for source in progress(sources, "Measuring scenes")
+        ]
         surveys = [survey for survey in surveys if survey.points > 1] or surveys
         if settings.voxel is None:
             voxels = [survey.voxel for survey in surveys]
             settings.voxel = float(np.quantile(voxels, 0.5, method="higher"))
         if settings.features is None:
             usual = attributes.SOURCES
-            settings.features = [n for n in usual if all(n in survey.features for survey in surveys)]
+            settings.features = [
+                n for n in usual if all(n in survey.features for survey in surveys)
+            ]
     features = tuple(dict.fromkeys([*settings.features, *settings.optional_features]))
     superpoints = settings.regularization, settings.min_size
     optional = tuple(settings.optional_features)
@@ -46,7 +52,7 @@ def _classes(train: list[scenes.LabelledScene], found: Listing, settings: Settin
 def training_splits(found: Listing, settings: Settings) -> Splits:
     if "train" not in found.splits:
         raise InputError(f"there are no scenes to train on, only {' and '.join(found.splits)}")
-    folder = Path(settings.cache).expanduser() if settings.cache else cache.default_folder()
+    folder = cache.folder(settings.cache)
     sources = found.splits["train"]
     preprocessing = _preprocessing(sources, settings, folder)
 
@@ -63,9 +69,12 @@ def training_splits(found: Listing, settings: Settings) -> Splits:
         share, train = min(settings.validation, 0.25), [scene for scene in train if len(scene)]
         val = [scene.part("val", share) for scene in train]
         train = [scene.part("train", share) for scene in train]
-        held = {"held_out": {"share": share, "scenes": [cache.content_key(s.files) for s in sources]}}
+        held = {
+            "held_out": {"share": share, "scenes": [cache.content_key(s.files) for s in sources]}
+        }
     copies = [(number, share, settings.relief) for number, share in enumerate(settings.thinning)]
-    train += [load(source, copy) for source in progress(sources, "Thinning") for copy in copies]
+    thinned = (load(source, copy) for source in progress(sources, "Thinning") for copy in copies)
+    train += [copy for copy in thinned if spacing(copy.scene.pos) < _SPARSEST * preprocessing.voxel]
     train = [scene for scene in train if len(scene) >= _FEWEST_VOXELS]
     sets = scenes.label_sets(train, classes) if train else None
     crops = scenes.Crops(train, preprocessing, classes, sets)
@@ -90,14 +99,15 @@ def has_strips(found: Listing, predictor: Predictor, split: str | None) -> bool:
 
 
 def test_items(
-    found: Listing, split: str | None, predictor: Predictor, classes: Classes, label_field: str | None
+    found: Listing, split: str | None, predictor: Predictor, classes: Classes, settings: Settings
 ) -> scenes.Pieces:
     """Of a scene that the model was trained on without a val folder, only its strip is scored."""
     preprocessing, held = predictor.preprocessing, predictor.options.get("held_out", {})
     assert isinstance(preprocessing, ScenePreprocessing)
-    field, loaded = label_field or predictor.options.get("label_field"), []
-    for source in progress(found.splits.get(split or "test", found.splits.get("train", [])), "Preparing"):
-        scene = scenes.load_scene(source, preprocessing, field, cache.default_folder())
+    field, loaded = settings.label_field or predictor.options.get("label_field"), []
+    sources = found.splits.get(split or "test", found.splits.get("train", []))
+    for source in progress(sources, "Preparing scenes"):
+        scene = scenes.load_scene(source, preprocessing, field, cache.folder(settings.cache))
         was_cut = cache.content_key(source.files) in held.get("scenes", ()) and len(scene)
         loaded.append(scene.part(split or "test", held["share"]) if was_cut else scene)
     return scenes.Pieces(loaded, preprocessing, classes)

@@ -40,9 +40,12 @@ class Settings:
     workers: int = _option(0, "processes that prepare batches", 0)
 
     label_field: str | None = _option(None, "scenes: the field that holds the labels")
-    voxel: float | None = _option(None, "scenes: a voxel's side in metres; by default the spacing", 0)
+    voxel: float | None = _option(
+        None, "scenes: a voxel's side in metres; by default the spacing", 0
+    )
     features: list[str] | None = _option(
-        None, "scenes: fields to learn from; by default those of returns, intensity, color in all files"
+        None,
+        "scenes: fields to learn from; by default those of returns, intensity, color in all files",
     )
     optional_features: list[str] = _option([], "scenes: further features, which a file may lack")
     regularization: float | None = _option(None, "spg: larger values give larger superpoints", 0)
@@ -56,8 +59,12 @@ class Settings:
     mirror: bool = _option(False, "flip x half of the time")
     jitter: float = _option(0.0, "the deviation of the noise on each coordinate", 0)
     feature_dropout: float = _option(0.0, "scenes: how often a crop lacks each feature", 0, 1)
-    thinning: list[float] = _option([], "scenes: also train on copies with these shares of the points")
-    relief: float = _option(0.3, "scenes: the slope of the hills that those copies are laid over", 0)
+    thinning: list[float] = _option(
+        [], "scenes: also train on copies with these shares of the points"
+    )
+    relief: float = _option(
+        0.3, "scenes: the slope of the hills that those copies are laid over", 0
+    )
 
     wandb: bool = _option(False, "log to Weights & Biases")
     trainer: dict[str, Any] = _option({}, "arguments of Lightning's Trainer")
@@ -94,13 +101,17 @@ SCENE_DEFAULTS: dict[str, Any] = {
 }
 
 
+def checked(options: dict[str, Any]) -> Settings:
+    names = [option.name for option in dataclasses.fields(Settings)]
+    for name in options.keys() - set(names):
+        raise unknown("option", name, names)
+    return Settings(**options)
+
+
 def resolve(given: dict[str, Any], task: str, is_scene: bool) -> Settings:
     """The defaults for this model and kind of data, overridden by what is `given`."""
-    names = [option.name for option in dataclasses.fields(Settings)]
-    for name in given.keys() - set(names):
-        raise unknown("option", name, names)
     recipe = entry(given["model"]).recipe.get(task, {})
-    settings = Settings(**{**(SCENE_DEFAULTS if is_scene else {}), **recipe, **given})
+    settings = checked({**(SCENE_DEFAULTS if is_scene else {}), **recipe, **given})
     if (settings.regularization is None) != ("regularization" not in recipe):
         raise InputError(f"regularization must be set for spg alone, and this is {settings.model}")
     if (settings.trainer.get("max_epochs") or 0) > 0:

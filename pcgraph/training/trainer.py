@@ -58,7 +58,9 @@ def _built(value: Any) -> Any:
         return [_built(item) for item in value]
     if isinstance(value, dict) and "class_path" in value:
         arguments = {key: _built(item) for key, item in value.get("init_args", {}).items()}
-        return instantiate_class((), value | {"init_args": arguments | value.get("dict_kwargs", {})})
+        return instantiate_class(
+            (), value | {"init_args": arguments | value.get("dict_kwargs", {})}
+        )
     return value
 
 
@@ -66,7 +68,9 @@ def _as_list(value: Any) -> list[Any]:
     return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
 
 
-def make_trainer(given: dict[str, Any], callbacks: Sequence[Callback] = (), **defaults: Any) -> Trainer:
+def make_trainer(
+    given: dict[str, Any], callbacks: Sequence[Callback] = (), **defaults: Any
+) -> Trainer:
     names = list(inspect.signature(Trainer).parameters)
     for name in given.keys() - set(names):
         raise unknown("trainer option", name, names)
@@ -83,7 +87,9 @@ def make_trainer(given: dict[str, Any], callbacks: Sequence[Callback] = (), **de
         "sync_batchnorm": False,  # torch's refuses the CPU and does not fuse; `fit` uses pcgraph's.
     }
     arguments["callbacks"] = [*callbacks, *_as_list(arguments.get("callbacks"))]
-    saves = any(type(callback).__name__.endswith("Checkpoint") for callback in arguments["callbacks"])
+    saves = any(
+        type(callback).__name__.endswith("Checkpoint") for callback in arguments["callbacks"]
+    )
     arguments.setdefault("enable_checkpointing", saves)
     try:
         trainer = Trainer(**arguments)

@@ -64,5 +64,7 @@ def read(cloud: PointCloud, features: Sequence[str], optional: Sequence[str] = (
             raise InputError(f"{cloud.name}: {feature} must be one number for each point")
         if feature not in optional and not any(column.any() for column in values):
             say(f"{cloud.name}: its {feature} is all zero, so the model goes without")
-        columns += _columns(feature, [np.nan_to_num(v.astype(np.float32), posinf=0, neginf=0) for v in values])
+        columns += _columns(
+            feature, [np.nan_to_num(v.astype(np.float32), posinf=0, neginf=0) for v in values]
+        )
     return np.array(columns, np.float32).reshape(len(columns), len(cloud)).T

@@ -65,3 +65,9 @@ class Classes:
     def allowed(self, codes: Sequence[int] | np.ndarray) -> np.ndarray:
         """`[code, class]`: whether a point with that code may be of that class."""
         return np.stack([np.isin(codes, own) for own in self.codes], axis=1)
+
+    def numbers(self, codes: np.ndarray) -> np.ndarray:
+        """Each code's class, or -1 where it has none or several."""
+        found, places = np.unique(codes, return_inverse=True)
+        allowed = self.allowed(found)
+        return np.where(allowed.sum(1) == 1, allowed.argmax(1), -1)[places]

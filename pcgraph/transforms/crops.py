@@ -23,7 +23,12 @@ class CropIndex:
         low, high = self.xy[core].min(0), self.xy[core].max(0)
 
         def gaps(lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
-            return np.hypot(*(np.maximum(np.maximum(low[a] - highs[:, a], lows[:, a] - high[a]), 0) for a in (0, 1)))
+            return np.hypot(
+                *(
+                    np.maximum(np.maximum(low[a] - highs[:, a], lows[:, a] - high[a]), 0)
+                    for a in (0, 1)
+                )
+            )
 
         to_runs = gaps(self._lows, self._highs)
         enough = min(len(to_runs) - 1, 2 * count // _RUN + 8)

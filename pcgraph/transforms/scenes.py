@@ -11,8 +11,9 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pcgraph.io import PointCloud
-from pcgraph.io.units import in_metres
+from pcgraph.io.units import finite_points
 from pcgraph.superpoints import Neighbourhoods, SuperpointGraph, heights, prune
+from pcgraph.superpoints.ground import cell_size
 from pcgraph.superpoints.pruning import Voxels
 from pcgraph.transforms import attributes
 from pcgraph.transforms.augment import Augmentation
@@ -43,14 +44,9 @@ class SuperpointData(Data):
     def __inc__(self, key: str, value: Any, *args: Any, **kwargs: Any) -> Any:
         if key in ("superpoint", "super_edge_index"):
             return len(self.super_size)
-        return self.num_nodes if key == "neighbors" else super().__inc__(key, value, *args, **kwargs)
-
-
-def finite_points(cloud: PointCloud) -> tuple[np.ndarray | slice, np.ndarray]:
-    """Which points are finite, and their coordinates in metres."""
-    finite = cloud.finite()
-    rows = slice(None) if finite.all() else np.flatnonzero(finite)
-    return rows, in_metres(cloud, cloud.xyz[rows])
+        return (
+            self.num_nodes if key == "neighbors" else super().__inc__(key, value, *args, **kwargs)
+        )
 
 
 @dataclass(frozen=True)
@@ -80,8 +76,7 @@ class ScenePreprocessing:
 
     @property
     def cell(self) -> float:
-        """The side of a cell in the map of the ground, and the unit of heights."""
-        return min(4 * self.voxel, 1.0)
+        return cell_size(self.voxel)
 
     def from_arrays(self, xyz: np.ndarray, values: np.ndarray) -> tuple[Scene, Voxels]:
         voxels = prune(xyz, self.voxel)
@@ -92,7 +87,9 @@ class ScenePreprocessing:
         """The scene, and each point's voxel (-1 where the point is not finite)."""
         attributes.check(cloud, self.fields)
         rows, xyz = finite_points(cloud)
-        scene, voxels = self.from_arrays(xyz, attributes.read(cloud, self.features, self.optional)[rows])
+        scene, voxels = self.from_arrays(
+            xyz, attributes.read(cloud, self.features, self.optional)[rows]
+        )
         owner = np.full(len(cloud), -1)
         owner[rows] = voxels.owner
         return scene, owner
@@ -111,7 +108,14 @@ class ScenePreprocessing:
         fine = (height * torch.tensor([10, 10, 2])).asinh().clamp(-4, 7) / 3
         coarse = height[:, :1].clamp(-2, 20) / 5
         reach = (deviations[:, ::2] / self.voxel + 0.02).log().clamp(max=4) / 2
-        columns = [shape[:, :3], normals[:, 2:], reach, fine, coarse, torch.from_numpy(scene.attributes)]
+        columns = [
+            shape[:, :3],
+            normals[:, 2:],
+            reach,
+            fine,
+            coarse,
+            torch.from_numpy(scene.attributes),
+        ]
         return torch.cat(columns, dim=1)
 
     def to_data(
@@ -132,7 +136,9 @@ class ScenePreprocessing:
         x = self._features(scene, local)
         if self.regularization is None:
             # About the unit ball for a flat crop with a point in every voxel.
-            return Data(pos=(pos / (self.voxel * math.sqrt(self.points / math.pi))).clamp(-50, 50), x=x)
+            return Data(
+                pos=(pos / (self.voxel * math.sqrt(self.points / math.pi))).clamp(-50, 50), x=x
+            )
         height = torch.from_numpy(scene.heights[:, 0] / self.cell)
         labels = local.superpoints(height, self.regularization, self.min_size)
         pos = pos / self.voxel

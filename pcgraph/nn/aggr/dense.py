@@ -59,7 +59,9 @@ class DenseAggregation(Aggregation):
         else:
             out = self.function(messages, offsets=offsets.unflatten(0, (-1, degree)))
         if not isinstance(out, Tensor) or out.dim() != 2 or len(out) != len(messages):
-            got = f"shape {list(out.shape)}" if isinstance(out, Tensor) else f"a {name_of(type(out))}"
+            got = (
+                f"shape {list(out.shape)}" if isinstance(out, Tensor) else f"a {name_of(type(out))}"
+            )
             raise InputError(
                 f"{name_of(self.function)} got messages of shape {list(messages.shape)} and must "
                 f"return a tensor of shape [{len(messages)}, channels], but returned {got}"
@@ -129,7 +131,9 @@ class DenseAggregation(Aggregation):
 
 
 def needs_offsets(aggregation: Aggregation) -> bool:
-    return any(isinstance(part, DenseAggregation) and part.needs_offsets for part in parts(aggregation))
+    return any(
+        isinstance(part, DenseAggregation) and part.needs_offsets for part in parts(aggregation)
+    )
 
 
 def parts(aggregation: Aggregation) -> list[Aggregation]:

@@ -56,6 +56,15 @@ def split(text: str, separator: str) -> list[str]:
     return [part.strip() for part in text.split(separator)]
 
 
+def named(name: str) -> Any:
+    """The class or function that one name, or one `file.py:name`, stands for."""
+    if user_code.is_reference(name):
+        return user_code.load(name)
+    if _key(name) not in _BY_KEY:
+        raise unknown("aggregation", name, NAMED)
+    return _BY_KEY[_key(name)]
+
+
 def _instantiate(kind: type, channels: int | None, degree: int, given: dict[str, Any]) -> Any:
     parameters = inspect.signature(kind).parameters.values()
     required = {each.name for each in parameters if each.default is inspect.Parameter.empty}
@@ -84,13 +93,13 @@ def resolve(
         members = [resolve(a, channels, degree, **own) for a, own in zip(aggr, each, strict=True)]
         return MultiAggregation(members, **arguments)
     if isinstance(aggr, str):
-        if not user_code.is_reference(aggr) and _key(aggr) not in _BY_KEY:
-            raise unknown("aggregation", aggr, NAMED)
-        aggr = user_code.load(aggr) if user_code.is_reference(aggr) else _BY_KEY[_key(aggr)]
+        aggr = named(aggr)
     if isinstance(aggr, type):
         aggr = _instantiate(aggr, channels, degree, arguments)
     if isinstance(aggr, Aggregation):
         return aggr
     if not callable(aggr):
-        raise InputError(f"aggr must be a name, a function, a module or a list of them, not {aggr!r}")
+        raise InputError(
+            f"aggr must be a name, a function, a module or a list of them, not {aggr!r}"
+        )
     return DenseAggregation(aggr)

@@ -30,7 +30,11 @@ _BLOCK_ELEMENTS = 1 << 22
 
 def full_precision(like: Tensor) -> AbstractContextManager[Any]:
     device = like.device.type
-    return torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext()
+    return (
+        torch.autocast(device, enabled=False)
+        if torch.is_autocast_enabled(device)
+        else nullcontext()
+    )
 
 
 def widened(rows: Tensor, like: Tensor) -> Tensor:

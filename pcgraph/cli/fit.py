@@ -1,0 +1,20 @@
+"""`pcgraph fit`"""
+
+import sys
+from collections.abc import Sequence
+
+from pcgraph.cli.parser import parse, parser_for
+from pcgraph.cli.training_options import LISTS, add_settings
+from pcgraph.io.progress import say
+from pcgraph.training import fit
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = parser_for("fit")
+    parser.add_argument("--out", type=str, required=True, help="the run's folder")
+    parser.add_argument("--resume", action="store_true", help="go on with the run in --out")
+    add_settings(parser)
+    options = parse(parser, arguments, LISTS)
+    fit(**options)
+    if sys.stderr.isatty():
+        say(f"Next: pcgraph test {options['out']} {options['data']}")

@@ -1,0 +1,58 @@
+"""Argument parsing whose errors are one line, with the nearest valid option."""
+
+import json
+import re
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import Any, NoReturn
+
+from jsonargparse import ArgumentParser
+
+from pcgraph.cli import COMMANDS
+from pcgraph.errors import InputError, unknown
+
+
+class Parser(ArgumentParser):
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        stray = re.search(
+            r"unrecognized arguments: (--[^\s=]+)|Option '(.+?)' is not accepted", message
+        )
+        source = re.search(r"Source: config file (\S+)", message)
+        if stray:
+            options = [o for action in self._actions for o in action.option_strings if o[-1] != "+"]
+            message = str(unknown("option", stray[1] or f"--{stray[2]}", options))
+        else:
+            message = " ".join(message.partition("Source:")[0].split())
+        raise InputError(f"{source[1]}: {message}" if source else message)
+
+
+def parser_for(command: str) -> Parser:
+    return Parser(prog=f"pcgraph {command}", description=COMMANDS[command].capitalize() + ".")
+
+
+def _gathered(arguments: Sequence[str], options: Sequence[str]) -> list[str]:
+    """Join the words after each of `options` into a list, which a config may give as a mapping."""
+    words = list(arguments)
+    for option in set(options) & set(words):
+        start = words.index(option) + 1
+        values = list(takewhile(lambda word: not word.startswith("--"), words[start:]))
+        words[start : start + len(values)] = [json.dumps(values)] if values else []
+    return words
+
+
+def parse(parser: Parser, arguments: Sequence[str], lists: Sequence[str] = ()) -> dict[str, Any]:
+    """The options that were given, on the command line or in a config, and no others."""
+    given = parser.parse_args(_gathered(arguments, ["--classes", *lists]), defaults=False).as_dict()
+    return {name: value for name, value in given.items() if value is not None and name != "config"}
+
+
+def add_user_code(parser: Parser) -> None:
+    text = "the aggregations of your own that the model needs, each as file.py:name"
+    parser.add_argument("--aggr", type=str, nargs="+", help=text)
+
+
+def add_labels(parser: Parser) -> None:
+    parser.add_argument("--classes", type=Any, help="name=code,code ...: the classes to score")
+    parser.add_argument(
+        "--label_field", "--label-field", type=str, help="the field with the labels"
+    )

@@ -1,0 +1,182 @@
+"""Trains candidates over seeds, on the same splits and for the same number of epochs."""
+
+import contextlib
+import csv
+import dataclasses
+import hashlib
+import inspect
+import json
+import re
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from lightning.pytorch.utilities import rank_zero_only
+
+from pcgraph.data.batches import loader
+from pcgraph.data.items import Splits
+from pcgraph.errors import InputError
+from pcgraph.inference import Predictor, references
+from pcgraph.io.output import write_text
+from pcgraph.io.progress import say
+from pcgraph.nn.aggr import user_code
+from pcgraph.nn.aggr.resolve import named
+from pcgraph.training import run_folder, tracking
+from pcgraph.training.memory import peak_bytes
+from pcgraph.training.opening import fingerprint, kind_of, open_training
+from pcgraph.training.report import Comparison
+from pcgraph.training.runs import settings_for, train
+from pcgraph.training.settings import Settings
+
+_TERMS, _RESULT = "comparison.json", "result.json"
+
+
+class _Candidate(NamedTuple):
+    model: str
+    aggr: Any
+    label: str  # The aggregation, in words.
+    folder: Path
+
+
+def _source(code: Any) -> str:
+    """User code as text, so that results are not reused once it has been edited."""
+    if isinstance(code, str):
+        found = named(code)  # A mistyped name stops the comparison before it starts.
+        if not user_code.is_reference(code):
+            return code
+        file = Path(code.rpartition(":")[0]).expanduser()
+        if file.is_file():
+            return file.read_bytes().hex()
+        code = found
+    with contextlib.suppress(OSError, TypeError):  # Code typed at a prompt has no source.
+        is_definition = inspect.isroutine(code) or inspect.isclass(code)
+        return inspect.getsource(code if is_definition else type(code))
+    return str(getattr(getattr(code, "__code__", None), "co_code", ""))
+
+
+def _candidates(models: Sequence[str], aggrs: Sequence[Any], folder: Path) -> list[_Candidate]:
+    found: list[_Candidate] = []
+    for model, aggr in ((model, aggr) for model in models for aggr in aggrs):
+        label = (
+            "default" if aggr is None else aggr if isinstance(aggr, str) else references.label(aggr)
+        )
+        if repeats := sum(c.model == model and c.label.split(" #")[0] == label for c in found):
+            label += f" #{repeats + 1}"
+        code = json.dumps([label, references.map_each(aggr, _source)])
+        name = re.sub(r"[^\w+-]+", "_", f"{model}-{label}")[-80:]
+        digest = hashlib.sha256(code.encode()).hexdigest()[:8]
+        found.append(_Candidate(model, aggr, label, folder / f"{name}-{digest}"))
+    return found
+
+
+def _check_terms(folder: Path, terms: dict[str, Any]) -> None:
+    """Results in one folder must all come from the same data and options."""
+    if not (folder / _TERMS).exists():
+        if any(folder.glob("results.*")):
+            raise InputError(f"{folder}: it has other results; choose another --out")
+        rank_zero_only(write_text)(folder / _TERMS, json.dumps(terms, indent=2) + "\n")
+        return
+    before = json.loads((folder / _TERMS).read_text(encoding="utf-8"))
+    for name in (name for name in terms if before.get(name) != terms[name]):
+        what = (
+            "other data" if name == "data" else f"{name} {before.get(name)!r}, not {terms[name]!r}"
+        )
+        raise InputError(f"{folder}: its results are for {what}; choose another --out")
+
+
+def _measure(predictor: Predictor, splits: Splits, settings: Settings, run: Path) -> dict[str, Any]:
+    with (run / run_folder.METRICS).open(encoding="utf-8") as file:
+        epochs = list(csv.DictReader(file))
+    column = f"val_{run_folder.main_score(splits.task)}"
+    scores = [float(row[column]) for row in epochs if row.get(column)]
+    if not scores:
+        raise InputError("it was never validated")
+    on_gpu = torch.cuda.is_available() and settings.trainer.get("accelerator") != "cpu"
+    device = torch.device("cuda" if on_gpu else "cpu")
+    model = predictor.model.to(device).train()
+    batch = next(iter(loader(splits.train, settings.batch_size, seed=0))).to(device)
+    return {
+        "score": max(scores),
+        "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        "step_seconds": statistics.median(float(row["step_seconds"]) for row in epochs),
+        "peak_bytes": peak_bytes(lambda: model(batch).sum().backward(), device),
+    }
+
+
+def compare(
+    data: Any,
+    model: str | Sequence[str],
+    aggr: Sequence[Any] = (None,),
+    seeds: int = 3,
+    *,
+    out: str | Path,
+    **options: Any,
+) -> Comparison:
+    """Train each model with each aggregation in `aggr` and `seeds` seeds, into the folder `out`.
+
+    Finished runs there are reused and interrupted ones resumed, so candidates and seeds can be
+    added later. A candidate that fails is reported, and the others go on. `options` are `fit`'s.
+    """
+    folder, models = Path(out).expanduser(), [model] if isinstance(model, str) else list(model)
+    aggrs = list(aggr) if isinstance(aggr, list | tuple) else [aggr]
+    if seeds < 1 or not models or not aggrs:
+        raise InputError("a comparison needs a model, an aggregation and a seed at least")
+    first = settings_for(data, options | {"model": models[0]})
+    options |= {"epochs": first.epochs}
+    bases = {name: settings_for(data, options | {"model": name}) for name in models}
+    candidates = _candidates(models, aggrs, folder)
+    stored = run_folder.as_config(first)
+    terms = {name: stored[name] for name in stored if name in options} | {"data": fingerprint(data)}
+    _check_terms(folder, run_folder.lasting(dict.fromkeys(stored) | terms))
+
+    opened: dict[str, Splits] = {}
+    results: dict[Path, list[dict[str, Any]]] = {c.folder: [] for c in candidates}
+    failures: dict[Path, str] = {}
+    runs = [
+        (c, c.folder / f"seed-{s}", s)
+        for s in range(first.seed, first.seed + seeds)
+        for c in candidates
+    ]
+    # A run that took the whole process down before its first checkpoint goes last this time.
+    runs.sort(
+        key=lambda r: (
+            (r[1] / run_folder.CONFIG).exists() and not (r[1] / run_folder.CHECKPOINT).exists()
+        )
+    )
+    for number, (candidate, run, seed) in enumerate(runs, 1):
+        if candidate.folder in failures:
+            continue
+        if (run / _RESULT).exists():
+            results[candidate.folder].append(
+                json.loads((run / _RESULT).read_text(encoding="utf-8"))
+            )
+            continue
+        if candidate.model not in opened:
+            opened[candidate.model] = open_training(data, bases[candidate.model])
+        splits = opened[candidate.model]
+        if splits.val is None:
+            raise InputError("a comparison needs validation data, and there is none")
+        settings = dataclasses.replace(bases[candidate.model], aggr=candidate.aggr, seed=seed)
+        title = f"[{number}/{len(runs)}] {candidate.model}, {candidate.label}, seed {seed}"
+        try:
+            result = _measure(train(splits, settings, run, verbose=False), splits, settings, run)
+        except Exception as error:
+            cause = (
+                str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            )
+            failures[candidate.folder] = " ".join(cause.split())
+            say(f"{title}: failed: {failures[candidate.folder]}")
+            continue
+        results[candidate.folder].append(result)
+        rank_zero_only(write_text)(run / _RESULT, json.dumps(result) + "\n")
+        rank_zero_only(say)(f"{title}: {100 * result['score']:.1f}")
+
+    entries = [(c.model, c.label, results[c.folder], failures.get(c.folder)) for c in candidates]
+    comparison = Comparison.of(entries, run_folder.main_score(kind_of(data)[0]))
+    if rank_zero_only.rank == 0:
+        comparison.save(folder)
+        if first.wandb:
+            tracking.log_comparison(folder, comparison.rows, folder / "results.png")
+    return comparison

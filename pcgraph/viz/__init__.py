@@ -1,0 +1,5 @@
+"""Pictures."""
+
+from pcgraph.viz.stills import top_down
+
+__all__ = ["top_down"]

@@ -1,0 +1,85 @@
+"""An EdgeConv's forward and backward pass under each aggregation, beside PyG's EdgeConv."""
+
+import argparse
+import copy
+
+import torch
+import torch_geometric.nn as pyg
+from harness import clouds, describe_machine, duration, row, seconds, table
+from torch_geometric.utils import scatter, softmax
+
+from pcgraph import ops
+from pcgraph.nn import EdgeConv
+from pcgraph.nn.aggr import BUILT_IN, NAMED, resolve
+from pcgraph.training.memory import peak_bytes
+
+K = 20
+
+
+def soft_max(messages):
+    return (messages.softmax(1) * messages).sum(1)
+
+
+class Scattered(pyg.Aggregation):
+    """`soft_max` as PyG has it written."""
+
+    def forward(self, x, index=None, ptr=None, dim_size=None, dim=-2):
+        return scatter(softmax(x, index, num_nodes=dim_size) * x, index, 0, dim_size, "sum")
+
+
+class Reshaped(pyg.Aggregation):
+    """A dense aggregation in PyG, by the quickest route there is: a kNN graph only needs a view."""
+
+    def __init__(self, dense, offsets):
+        super().__init__()
+        self.dense, self.offsets = dense, offsets
+
+    def forward(self, x, index=None, ptr=None, dim_size=None, dim=-2):
+        return self.dense.reduce_block(x, self.offsets, K)
+
+
+def compete(name, aggr, peer_of, count, points, channels):
+    pos, batch = clouds(count, points)
+    x, edges = (
+        torch.randn(len(pos), channels, requires_grad=True),
+        ops.knn_graph(pos, K, batch, loop=True),
+    )
+    network = pyg.MLP([2 * channels, channels], plain_last=False)
+    ours = EdgeConv(network, resolve(aggr, channels, K))
+    peer = peer_of(copy.deepcopy(ours.aggr_module), pos[edges[0]] - pos[edges[1]])
+    theirs = pyg.EdgeConv(copy.deepcopy(network), peer)
+    works = [
+        lambda: ours(x, edges, pos).sum().backward(),
+        lambda: theirs(x, edges).sum().backward(),
+    ]
+    (own, own_memory), (time, memory) = [
+        (seconds(work, budget=0.6), peak_bytes(work)) for work in works
+    ]
+    cells = [f"{duration(t)}, {m / 1e6:,.0f} MB" for t, m in ((own, own_memory), (time, memory))]
+    row(name, *cells, f"{time / own:.1f}x", f"{own_memory / memory:.0%}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="aggregations, or user; by default all")
+    names = parser.parse_args().names or ["user", *(name for name in NAMED if name != "add")]
+    describe_machine()
+    table("aggregation", "pcgraph", "PyG", "speed", "memory")
+    for name in names:
+        for size in [(8, 1024, 64), (16, 1024, 64), (8, 2048, 128)] if name == "user" else []:
+            title = "{} × {:,}, {} channels".format(*size)
+            compete(f"`soft_max`, {title}", soft_max, lambda *_: Scattered(), *size)
+            compete("the same, PyG on a reshaped view", soft_max, Reshaped, *size)
+        if name != "user":
+            compete(
+                f"`{name}`",
+                name,
+                Reshaped if name in BUILT_IN else lambda module, _: module,
+                4,
+                1024,
+                64,
+            )
+
+
+if __name__ == "__main__":
+    main()

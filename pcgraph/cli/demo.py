@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from pcgraph.cli import predict
 from pcgraph.cli.parser import parse, parser_for
@@ -34,7 +35,12 @@ def _train_and_label(folder: Path) -> int:
     for seed, (split, side) in enumerate([("train", 125), ("val", 50), ("test", 100)]):
         write(folder / "towns" / split / "town.laz", town(seed, side))
     with tempfile.TemporaryDirectory() as cache:
-        options = {"classes": TOWN_CLASSES, "epochs": 10, "points": 2048, "cache": cache}
+        options: dict[str, Any] = {
+            "classes": TOWN_CLASSES,
+            "epochs": 10,
+            "points": 2048,
+            "cache": cache,
+        }
         model = fit(folder / "towns", "spg", out=folder / "run", **options)
         scores = test(model, folder / "towns", cache=cache)
     print(f"On a generated town that it has not seen:\n{describe(scores)}")

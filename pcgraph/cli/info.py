@@ -41,8 +41,8 @@ def _contents(cloud: PointCloud) -> Iterator[tuple[str, object]]:
         yield name, f"{axis.min():.12g} to {axis.max():.12g}"
     yield "CRS", "none" if cloud.crs is None else cloud.crs.split('"')[min(1, cloud.crs.count('"'))]
     yield "fields", ", ".join(cloud.fields) or "none"
-    if (name := cloud.label_field()) is not None:
-        codes, counts = np.unique(cloud.fields[name], return_counts=True)
+    if (labels := cloud.label_field()) is not None:
+        codes, counts = np.unique(cloud.fields[labels], return_counts=True)
         listed = ", ".join(
             f"{code} ({count:,})" for code, count in zip(codes[:40], counts, strict=False)
         )

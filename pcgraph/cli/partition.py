@@ -59,7 +59,8 @@ def main(arguments: Sequence[str]) -> None:
     graph = cloud_graph(cloud, labels, voxel)
     report = {"points": len(cloud), "voxel": voxel, "voxels": voxels, "superpoints": len(graph)}
     report["superedges"] = graph.edge_index.size(1) // 2
-    text = "{points:,} points, {voxels:,} voxels of {voxel} m, {superpoints:,} superpoints, {superedges:,} superedges"
+    text = "{points:,} points, {voxels:,} voxels of {voxel} m, {superpoints:,} superpoints"
+    text += ", {superedges:,} superedges"
     if truth is not None:
         counts = metrics.histograms(labels, truth[1], len(truth[0]))
         report["oracle_miou"] = metrics.oracle(counts, truth[0].names)["miou"]

@@ -26,5 +26,4 @@ def main(arguments: Sequence[str]) -> None:
     if as_json:
         options["trainer"] = options.get("trainer", {}) | {"enable_progress_bar": False}
     scores = test(**options)
-    if rank_zero_only.rank == 0:
-        print(json.dumps(scores) if as_json else describe(scores))
+    rank_zero_only(print)(json.dumps(scores) if as_json else describe(scores))

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 from lightning import Trainer
 
@@ -22,7 +23,7 @@ def add_settings(parser: Parser, skip: Sequence[str] = ()) -> None:
         if option.name in ("trainer", *skip):
             continue
         names = dict.fromkeys([f"--{option.name}", f"--{option.name.replace('_', '-')}"])
-        flag = {"nargs": "?", "const": True} if option.type is bool else {}
+        flag: dict[str, Any] = {"nargs": "?", "const": True} if option.type is bool else {}
         parser.add_argument(*names, type=option.type, help=option.metadata["help"], **flag)
     add_trainer(parser)
 

@@ -15,7 +15,7 @@ def subfolders(folder: Path) -> list[Path]:
 
 def files_by_class(root: Path) -> dict[str, list[tuple[Path, str]]]:
     """Each split's (file, class), from `class/split/file`, `split/class/file` or `class/file`."""
-    found = defaultdict(list)
+    found: dict[str, list[tuple[Path, str]]] = defaultdict(list)
     for outer in subfolders(root):
         outer_split = SPLIT_NAMES.get(outer.name.lower())
         if outer_split is None:
@@ -36,7 +36,7 @@ def scene_files(
     """Each split's files, from `split/file`; or as training, those in `root` or `root` itself."""
     if root.is_file():
         return {"train": [root]}
-    found = defaultdict(list)
+    found: dict[str, list[Path]] = defaultdict(list)
     for folder in subfolders(root):
         if folder.name.lower() in SPLIT_NAMES:
             found[SPLIT_NAMES[folder.name.lower()]] += files_in(folder)

@@ -42,7 +42,7 @@ class DatasetItems:
 
 
 def task_of(dataset: Any) -> str:
-    first = dataset[0] if len(dataset) else None
+    first: Any = dataset[0] if len(dataset) else None
     if getattr(first, "pos", None) is None or getattr(first, "y", None) is None:
         raise InputError("a data set must hold PyG Data objects with pos and y")
     return "classification" if torch.as_tensor(first.y).numel() == 1 else "segmentation"

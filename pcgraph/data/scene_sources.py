@@ -96,7 +96,7 @@ def _s3dis(root: Path) -> Listing:
 
 
 def _scannet(root: Path) -> Listing:
-    """`scans/scene/scene_vh_clean_2.labels.ply`; `scannetv2_val.txt` lists the validation scenes."""
+    """`scans/scene/scene_vh_clean_2.labels.ply`, with val listed in `scannetv2_val.txt`."""
     found, listed = Listing(classes=_SCANNET), root / "scannetv2_val.txt"
     held = listed.read_text("utf-8-sig", errors="replace").split() if listed.exists() else []
     scans = root / "scans" if (root / "scans").is_dir() else root

@@ -181,7 +181,7 @@ class Crops(_SceneItems):
 
 
 class Pieces(_SceneItems):
-    """The pieces that prediction cuts the scenes into. Labels outside a piece's core are dropped."""
+    """The pieces that prediction cuts the scenes into. Only a piece's core has labels."""
 
     @property
     def batch_size(self) -> int:

@@ -1,6 +1,7 @@
 """`model.safetensors`: the weights, and in JSON everything else that prediction needs."""
 
 import dataclasses
+import difflib
 import json
 from pathlib import Path
 from typing import Any, get_args
@@ -10,7 +11,7 @@ import safetensors.torch
 import torch
 
 from pcgraph import __version__
-from pcgraph.errors import InputError, existing
+from pcgraph.errors import InputError, existing, unknown
 from pcgraph.inference import references
 from pcgraph.inference.predictor import Predictor
 from pcgraph.io.output import atomic
@@ -45,6 +46,10 @@ def locate(run: str | Path) -> Path:
     packaged = {file.stem: file for file in PACKAGED.glob("*.safetensors")}
     if isinstance(run, str) and run in packaged and not (Path(run) / FILE_NAME).exists():
         return packaged[run]
+    if not Path(run).expanduser().exists() and difflib.get_close_matches(
+        str(run), packaged, cutoff=0.7
+    ):
+        raise unknown("model", run, packaged)
     path = existing(run)
     if path.is_dir() and not (path / FILE_NAME).exists():
         raise InputError(f"{path}: it is not a finished run, as it has no {FILE_NAME}")
@@ -55,10 +60,8 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             description = json.loads(file.metadata()["pcgraph"])
-            version, weights = (
-                description["format_version"],
-                {k: file.get_tensor(k) for k in file.keys()},
-            )
+            version, names = description["format_version"], file.keys()
+            weights = {name: file.get_tensor(name) for name in names}
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path}: it is not a pcgraph model, or is damaged ({error})") from error
     if version != FORMAT_VERSION:
@@ -94,4 +97,13 @@ def load(run: str | Path, aggr: Any = None, device: str | torch.device = "cpu") 
     except (KeyError, TypeError, RuntimeError, AttributeError) as error:
         cause = " ".join(str(error).split())[:300]
         raise InputError(f"{path}: its weights and description do not fit: {cause}") from error
-    return Predictor(model.to(device).eval(), preprocessing, classes, options)
+    try:
+        model.to(device)
+    except (
+        RuntimeError,
+        AssertionError,
+    ) as error:  # The latter from a build of torch without CUDA.
+        raise InputError(
+            f"the device {device} cannot be used: {str(error).splitlines()[0]}"
+        ) from error
+    return Predictor(model.eval(), preprocessing, classes, options)

@@ -171,7 +171,7 @@ def _reduce_edges(edges: Edges, act: Activation, sign: int, out: Results, job: J
 
 
 def reduce(edges: Edges, act: Activation, keep: bool, total: bool, sign: int) -> Results:
-    """The messages if `keep`, their sum if `total`, and their maximum (`sign` 1) or minimum (-1)."""
+    """The messages if `keep`, their sum if `total`, and their max (`sign` 1) or min (-1)."""
     width, dtype, centres = len(act.mean), act.mean.dtype, len(edges.ptr) - 1
     out = Results(
         empty((int(edges.ptr[-1]) * keep, width), dtype),

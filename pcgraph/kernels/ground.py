@@ -9,7 +9,7 @@ from pcgraph.kernels.jit import inline, kernel
 # lines on which the cell is a hole in an otherwise even surface.
 DOWN, UP, NEAR_DOWN, HOLE = range(4)
 
-# All in cells. A step counts from `_LOW` up within `_CLOSE` of it, and from `_HIGH` up within `_FAR`.
+# All in cells. A step over `_LOW` counts within `_CLOSE` of it; one over `_HIGH` within `_FAR`.
 _LOW, _HIGH = 0.4, 2.0
 _CLOSE, _NEAR, _FAR = 4.0, 25.0, 300.0
 _GRADE = 0.15  # The slope that ground may have across a gap, whatever its slope on either side.
@@ -39,7 +39,7 @@ def _step(line: ndarray, along: ndarray, z: ndarray, start: int, stop: int) -> f
 def vote(
     cells: ndarray, line: ndarray, along: ndarray, z: ndarray, steps: ndarray, votes: ndarray
 ) -> None:
-    """Look both ways along parallel lines. All arrays but `votes` are in order of line and place."""
+    """Look both ways along parallel lines. All arrays but `votes` run by line and place."""
     count = len(cells)
     for at in range(count - 1):
         steps[at] = _step(line, along, z, at, at + 1) if line[at] == line[at + 1] else np.nan

@@ -12,7 +12,7 @@ from pcgraph.kernels.simd import item
 
 
 class Level(NamedTuple):
-    """An undirected graph. Node `v` has the entries `starts[v]:stops[v]`, one for each neighbour."""
+    """An undirected graph. Node `v` lists its neighbours in the entries `starts[v]:stops[v]`."""
 
     starts: ndarray
     stops: ndarray

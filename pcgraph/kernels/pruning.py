@@ -11,7 +11,7 @@ AXIS_BITS = 21
 
 @kernel
 def quantise(xyz: ndarray, origin: ndarray, voxel: float, steps: ndarray) -> None:
-    """`steps` is `[3, N]`. The odd offset keeps coordinates on a decimal grid off the boundaries."""
+    """`steps` is `[3, N]`. The odd offset keeps decimal coordinates off the boundaries."""
     scale = (1 << SUBSTEP_BITS) / voxel
     for row in range(len(xyz)):
         for axis in range(3):

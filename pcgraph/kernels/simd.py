@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba.core import cgutils, codegen, config, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_FEATURES = config.CPU_FEATURES
+_FEATURES = config.CPU_FEATURES  # type: ignore[attr-defined]
 _AVX512 = "+avx512f" in (codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES)
 LANES = 16 if _AVX512 else 8
 
@@ -103,7 +103,14 @@ _define([operator.mul], ir.IRBuilder.fmul, ir.IRBuilder.mul)
 _define([operator.truediv], ir.IRBuilder.fdiv, None)
 _define([operator.and_], None, ir.IRBuilder.and_)
 _define([operator.or_], None, ir.IRBuilder.or_)
-for _name, _symbol in dict(lt="<", le="<=", gt=">", ge=">=", eq="==", ne="!=").items():
+for _name, _symbol in {
+    "lt": "<",
+    "le": "<=",
+    "gt": ">",
+    "ge": ">=",
+    "eq": "==",
+    "ne": "!=",
+}.items():
     _define_comparison(getattr(operator, _name), _symbol)
 type_callable(operator.invert)(lambda context: lambda mask: _MASK if mask == _MASK else None)
 lower_builtin(operator.invert, Vector)(lambda context, builder, _, values: builder.not_(values[0]))

@@ -53,7 +53,9 @@ MODELS = {
         build,
         {
             "classification": _PAPER | {"head": [512, 256]},
-            "segmentation": _PAPER | {"decoder": [[256, 256], [256, 128], [128, 128]], "head": [128]},
+            "segmentation": _PAPER | {
+                "decoder": [[256, 256], [256, 128], [128, 128]], "head": [128],
+            },
         },
         {"classification": {"epochs": 200}},
     ),

@@ -31,6 +31,11 @@ def list_models(task: str | None = None) -> list[str]:
     return [name for name, model in MODELS.items() if task is None or task in model.arguments]
 
 
+def _kind(value: Any) -> type:
+    is_number = isinstance(value, int | float)
+    return float if is_number else list if isinstance(value, tuple) else type(value)
+
+
 def create_model(
     name: str,
     task: str | None = None,
@@ -53,6 +58,11 @@ def create_model(
         raise InputError(f"{name} does {' and '.join(model.arguments)}, not {task}")
     for key in arguments.keys() - model.arguments[task].keys():
         raise unknown(f"argument of {name}", key, model.arguments[task])
+    for key, value in arguments.items():
+        if _kind(value) != _kind(default := model.arguments[task][key]):
+            raise InputError(
+                f"{key} of {name} must be like its default, {default!r}, not {value!r}"
+            )
     if num_classes < 1:
         raise InputError(f"num_classes must be 1 or more, not {num_classes}")
     shared = {"task": task, "num_classes": num_classes, "in_channels": in_channels}

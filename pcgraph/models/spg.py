@@ -1,6 +1,7 @@
 """Superpoint graphs (Landrieu and Simonovsky, 2018), with per-point layers before and after."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ _SIZE_CHANNELS = 4
 
 def _dense(*widths: int) -> nn.Sequential:
     """Layer norm and not batch norm: a batch may hold a single superpoint."""
-    pairs = zip(widths, widths[1:], strict=False)
+    pairs = pairwise(widths)
     return nn.Sequential(
         *(m for a, b in pairs for m in (nn.Linear(a, b), nn.LayerNorm(b), nn.ReLU()))
     )

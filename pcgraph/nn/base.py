@@ -82,8 +82,8 @@ class FusedMessagePassing(MessagePassing):
         """The network that `message()` calls, which the fused path reads and does not call."""
         return None
 
-    def fused_propagate(self, graph: Graph, **inputs: Any) -> Tensor:
-        """What `propagate` would return, by a faster route."""
+    def fused_propagate(self, *arguments: Any, **inputs: Any) -> Tensor:
+        """What `propagate` would return, by a faster route. Takes a `Graph`, then its inputs."""
         raise NotImplementedError
 
     def fusion_obstacle(self) -> str | None:
@@ -164,7 +164,7 @@ class FusedMessagePassing(MessagePassing):
         aggr_pos_i: OptTensor = None,
         aggr_pos_j: OptTensor = None,
     ) -> Tensor:
-        offsets = None if aggr_pos_i is None else aggr_pos_j - aggr_pos_i
+        offsets = aggr_pos_j - aggr_pos_i if isinstance(aggr_pos_i, Tensor) else None
         if not is_elementary(self.aggr_module):  # Several of PyG's insist on sorted edges.
             index, order = sort_batch(index)
             if order is not None:

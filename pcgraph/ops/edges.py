@@ -44,7 +44,7 @@ class EdgeValues(NamedTuple):
 
 class BatchStatistics(NamedTuple):
     variance: Tensor  # The norm's epsilon included.
-    count: int
+    edges: int
     shared_with: Any = None  # The process group whose edges count too.
 
     def pooled(self, sums: Tensor) -> Tensor:
@@ -217,10 +217,11 @@ class EdgeGradients:
         scale, statistics = self.affine.scale, self.affine.statistics
         correction = scale.new_zeros(2, scale.size(0))
         if sums is not None and statistics is not None:
-            means = statistics.pooled(sums) / statistics.count
+            means = statistics.pooled(sums) / statistics.edges
             correction -= torch.stack([means[0], means[1] / statistics.variance]) * scale
         arguments = self._arguments(graph, targets, grads)
-        return _edge_input_grad(*arguments, correction, self.of_neighbour)
+        arguments += correction, self.of_neighbour
+        return _edge_input_grad(*arguments)
 
 
 class _EdgeReduce(torch.autograd.Function):
@@ -259,13 +260,13 @@ def _check(values: EdgeValues) -> None:
     expected = (graph.num_targets, neighbour.size(1))
     if neighbour.size(0) != graph.num_sources or (centre is not None and centre.shape != expected):
         raise ValueError(
-            f"the graph joins {graph.num_sources} points to {graph.num_targets}, which does not fit "
+            f"the graph joins {graph.num_sources} points to {graph.num_targets}, but got "
             f"features for {neighbour.size(0)}" + ("" if centre is None else f" and {len(centre)}")
         )
 
 
 def edge_moments(values: EdgeValues) -> Tensor:
-    """The mean and variance over at least one edge, as float64 `[2, channels]`, without gradient."""
+    """The mean and variance over at least one edge: float64 `[2, channels]`, no gradient."""
     _check(values)
     with torch.no_grad():
         return _edge_moments(values.graph.ptr, values.graph.index, values.centre, values.neighbour)

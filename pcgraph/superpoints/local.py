@@ -50,6 +50,6 @@ class Neighbourhoods(NamedTuple):
         min_size: int = 10,
         size: float | None = None,
     ) -> Tensor:
-        """Partition by local shape and by `height` above the ground, in cells of the ground's map."""
+        """Partition by local shape and by `height` above the ground, measured in `cell_size`."""
         features = torch.cat([self.geometry.features, (4 * height).asinh()[:, None] / 4], dim=1)
         return partition(features, *self.weighted_edges(), regularization, min_size, size=size)

@@ -16,7 +16,7 @@ from pcgraph.errors import InputError
 from pcgraph.kernels import partition as kernels
 from pcgraph.kernels.partition import Level
 
-# For the first levels: the share of the regularization that applies, and the most points in a group.
+# For the first levels: the share of the regularization, and the most points in a group.
 _SCHEDULE = (0.15, 16), (0.25, 128), (0.5, 1024), (0.7, math.inf)
 _SWEEPS = 3
 
@@ -50,7 +50,7 @@ def _checked(features: Any, edge_index: Any, edge_weight: Any) -> tuple[np.ndarr
 def _coarsen(
     levels: list[Level], regularization: float, min_size: int, schedule: Any = ()
 ) -> list[np.ndarray]:
-    """Merge until nothing more is gained or undersized. Extends `levels`; returns each one's map."""
+    """Merge until nothing is gained or undersized. Extends `levels`; returns their maps."""
     maps: list[np.ndarray] = []
 
     def merged(strength: float, largest: float = math.inf, smallest: int = 0) -> bool:

@@ -34,7 +34,7 @@ def partition_cloud(
     voxel = default_voxel(xyz) if voxel is None else voxel
     voxels, cell = prune(xyz, voxel), cell_size(voxel)
     if size is not None:
-        size = max(1, size * len(voxels.pos) / max(len(xyz), 1))
+        size = max(min(size, 1), size * len(voxels.pos) / max(len(xyz), 1))
     elif regularization is None:
         regularization = DEFAULT_REGULARIZATION
     height = torch.from_numpy(heights(voxels.pos, cell).above_ground / cell)

@@ -16,7 +16,7 @@ _POINTS = 6
 
 
 class _Trial:
-    """Neighbourhoods of equal size, each with its centre among its neighbours, as in a kNN graph."""
+    """Neighbourhoods of equal size, each with its own centre in it, as in a kNN graph."""
 
     def __init__(self, aggr: Aggr, channels: int) -> None:
         self.module = resolve(copy.deepcopy(aggr), channels, _DEGREE).double().eval()
@@ -43,7 +43,8 @@ class _Trial:
         shuffled = seeded(lambda: (self.index + torch.rand(len(self.index))).argsort())
         is_random = differs(self.on(seed=1), self.on())
         if not is_random and differs(self.on(shuffled), self.on()):
-            yield f"listing the neighbours in another order changes the result {gap(self.on(shuffled), self.on())}"
+            change = gap(self.on(shuffled), self.on())
+            yield f"listing the neighbours in another order changes the result {change}"
 
     def independence(self) -> Iterator[str]:
         for point in (0, _POINTS - 1):

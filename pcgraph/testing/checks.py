@@ -59,7 +59,7 @@ def gap(found: Tensor, expected: Tensor) -> str:
 
 
 def gradients(module: nn.Module, run: Runner, x: Tensor) -> Iterator[str]:
-    """Against finite differences, and finite where a formula such as a root or a ratio has a pole."""
+    """Against finite differences, and finite where a root or a ratio has a pole."""
     x = x.clone().requires_grad_()
     out = run(module, x)
     weights = seeded(lambda: torch.randn_like(out))
@@ -85,7 +85,7 @@ def gradients(module: nn.Module, run: Runner, x: Tensor) -> Iterator[str]:
         out = run(module, flat)
         grads = torch.autograd.grad(out.sum(), [flat, *trained.values()], allow_unused=True)
         if not all(t.isfinite().all() for t in (out, *grads) if t is not None):
-            yield f"its result or gradient is NaN or infinite when the inputs are {case}: add an epsilon"
+            yield f"its result or gradient is not finite on inputs {case}: add an epsilon"
 
 
 def half_precision(module: nn.Module, run: Runner, x: Tensor) -> Iterator[str]:

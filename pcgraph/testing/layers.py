@@ -96,7 +96,7 @@ class _Trial:
         found = self.on(inputs.take(rows).with_edges(torch.randperm(inputs.edge_index.size(1))))
         expected = expected[rows] if len(expected) == len(rows) else expected
         if differs(found, expected):
-            yield f"listing the points and edges in another order changes the result {gap(found, expected)}"
+            yield f"points and edges in another order change the result {gap(found, expected)}"
 
     def _changed(self, kept: Tensor) -> Tensor:
         x, pos = (torch.where(kept[:, None], old, 1 - 2 * old) for old in self.inputs[:2])
@@ -108,7 +108,8 @@ class _Trial:
         if takes_edges and len(expected) == len(kept):
             found = self._changed(kept | (self.inputs.batch > 0))
             if differs(found[kept], expected[kept]):
-                yield f"points that no edges lead from change a point's result {gap(found[kept], expected[kept])}"
+                change = gap(found[kept], expected[kept])
+                yield f"points that no edges lead from change a point's result {change}"
 
     def clouds(self) -> Iterator[str]:
         expected, cloud = self.output(self.layer, self.inputs)

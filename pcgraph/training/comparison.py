@@ -175,8 +175,7 @@ def compare(
 
     entries = [(c.model, c.label, results[c.folder], failures.get(c.folder)) for c in candidates]
     comparison = Comparison.of(entries, run_folder.main_score(kind_of(data)[0]))
-    if rank_zero_only.rank == 0:
-        comparison.save(folder)
-        if first.wandb:
-            tracking.log_comparison(folder, comparison.rows, folder / "results.png")
+    rank_zero_only(comparison.save)(folder)
+    if first.wandb:
+        rank_zero_only(tracking.log_comparison)(folder, comparison.rows, folder / "results.png")
     return comparison

@@ -67,7 +67,14 @@ class Learner(LightningModule):
         torch.manual_seed(int(np.random.SeedSequence(step).generate_state(1)[0]))
 
     def training_step(self, batch: Any, index: int) -> Tensor:
-        loss = self.loss(self.model(batch), batch.y) + self.model.penalty()
+        loss, penalty = self.loss(self.model(batch), batch.y), self.model.penalty()
+        if isinstance(
+            penalty, Tensor
+        ):  # A mean over clouds, of which processes may have unequal numbers.
+            clouds = penalty.new_tensor(batch.num_graphs)
+            loss = loss + penalty * clouds / self.trainer.strategy.reduce(
+                clouds.clone(), reduce_op="mean"
+            )
         self.log("loss", loss, prog_bar=True, batch_size=1)
         return loss
 
@@ -104,7 +111,7 @@ class Learner(LightningModule):
 
     def configure_optimizers(self) -> Any:
         parameters = list(self.parameters())
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [p for p in parameters if p.dim() > 1]},
             {"params": [p for p in parameters if p.dim() <= 1], "weight_decay": 0.0},
         ]

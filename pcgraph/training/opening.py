@@ -101,8 +101,10 @@ def open_test(
     preprocessing, (task, is_scene) = predictor.preprocessing, kind_of(_first(data))
     if task != predictor.task or is_scene != isinstance(preprocessing, ScenePreprocessing):
         name = data if _is_path(data) else "the data"
-        raise InputError(f"{name}: it holds {'scenes' if is_scene else 'shapes'} for {task}, "
-                         f"but the model does {predictor.task} of {preprocessing.kind}s")  # fmt: skip
+        raise InputError(
+            f"{name}: it holds {'scenes' if is_scene else 'shapes'} for {task}, "
+            f"but the model does {predictor.task} of {preprocessing.kind}s"
+        )
     if (found := _scenes(data)) is not None:
         if not scene_splits.has_strips(found, predictor, split):
             split = _chosen_split(data, found.splits, split)

@@ -34,7 +34,7 @@ def _plain(value: Any) -> Any:
 
 
 def as_config(settings: Settings) -> dict[str, Any]:
-    """`settings` as YAML holds them. The Trainer's live objects, such as callbacks, are left out."""
+    """`settings` as YAML holds them. Live objects, such as callbacks, are left out."""
     config = {
         option.name: getattr(settings, option.name) for option in dataclasses.fields(settings)
     }
@@ -147,5 +147,6 @@ class RunRecorder(Callback):
         if self.verbose:
             scores = "".join(f"  {k} {100 * v:.1f}" for k, v in row.items() if k.startswith("val_"))
             say(
-                f"epoch {row['epoch']}/{epochs}  loss {row['loss']:.3f}{scores}  {row['seconds']:.0f} s"
+                f"epoch {row['epoch']}/{epochs}  loss {row['loss']:.3f}{scores}"
+                f"  {row['seconds']:.0f} s"
             )

@@ -47,7 +47,7 @@ class Augmentation:
         dimensions = pos.shape[1]
         # Not `@`, whose BLAS threads would spin against torch's.
         moved = np.einsum("nd,de->en", pos, self.matrix(dimensions, random).astype(pos.dtype)).T
-        moved += random.uniform(-self.shift, self.shift, dimensions).astype(pos.dtype)
+        moved += np.asarray(random.uniform(-self.shift, self.shift, dimensions), pos.dtype)
         if self.jitter:
             moved += self.jitter * random.standard_normal(pos.shape, pos.dtype)
         return np.ascontiguousarray(moved)

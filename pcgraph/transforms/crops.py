@@ -8,7 +8,7 @@ _RUN = 256
 
 
 class CropIndex:
-    """Finds the points around a place without visiting all. Quick when near points are near in order."""
+    """Finds the points around a place; quickly, if near points are near in order."""
 
     def __init__(self, pos: np.ndarray) -> None:
         self.xy = pos[:, :2]

@@ -10,7 +10,7 @@ import torch
 
 
 def seconds(work, repeats=5, budget=3.0):
-    """The best of `repeats` runs after a warm-up. Slow work gets fewer, and its first run counts."""
+    """The best of `repeats` runs after a warm-up. Slow work gets fewer."""
     times = []
     while len(times) < 2 or (len(times) <= repeats and sum(times[1:]) < budget):
         start = time.perf_counter()

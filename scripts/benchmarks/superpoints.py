@@ -1,4 +1,4 @@
-"""The partition beside parallel cut pursuit, and a whole prediction beside the usual preprocessing."""
+"""The partition beside cut pursuit, and a whole prediction beside the usual preprocessing."""
 
 import argparse
 import cProfile

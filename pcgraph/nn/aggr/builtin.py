@@ -40,7 +40,7 @@ class LearnedSoftmax(_OneParameter):
 
 
 class LearnedPowerMean(_OneParameter):
-    """`mean(m ** p) ** (1 / p)` of the messages' positive parts, with `p > 1` learned by channel."""
+    """`mean(m ** p) ** (1 / p)` of the positive parts, with `p > 1` learned by channel."""
 
     initial = 0.0
 
@@ -75,7 +75,7 @@ class GaussianMean(_OneParameter):
 
 
 def inverse_distance_mean(messages: Tensor, offsets: Tensor) -> Tensor:
-    """Weights `1 / d`, softened by a tenth of the neighbourhood's size so that `d = 0` is finite."""
+    """Weights `1 / d`, softened by a tenth of the neighbourhood's size to be finite at 0."""
     return weighted_mean(messages, -0.5 * (_relative(_squared_lengths(offsets)) + 0.01).log())
 
 

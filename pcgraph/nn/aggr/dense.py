@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
-from torch_geometric.nn.aggr import Aggregation, MultiAggregation
+from torch_geometric.nn.aggr import Aggregation, MultiAggregation, QuantileAggregation
 from torch_geometric.nn.inits import reset
 
 from pcgraph.errors import InputError
@@ -114,7 +114,8 @@ class DenseAggregation(Aggregation):
         if len(x) == 0:
             dimensions = 3 if offsets is None else offsets.size(1)
             width = output_width(self, x.size(1), _PROBE_DEGREE, dimensions, like=x)
-            return x.new_zeros(groups.graph.num_targets, width) + x.sum()
+            linked = sum((0 * parameter.sum() for parameter in self.parameters()), x.sum())
+            return x.new_zeros(groups.graph.num_targets, width) + linked
         order = groups.graph.sources
         sizes = [degree * count for degree, count in groups.runs if degree]
         # One split, because a slice for each group would give each a gradient as large as `x`.
@@ -145,17 +146,38 @@ def combine(aggregation: Aggregation, results: list[Tensor]) -> Tensor:
     return aggregation.combine(results) if type(aggregation) is MultiAggregation else results[0]
 
 
+def _quantile(
+    part: QuantileAggregation,
+    x: Tensor,
+    index: Tensor,
+    dim_size: int,
+    dim: int = -2,
+    ptr: Any = None,
+) -> Tensor:
+    """PyG's reads past the end when the last target is empty, so it gets one more that is not."""
+    last = list(x.shape)
+    last[dim] = 1
+    x, index = (
+        torch.cat([x, x.new_zeros(last)], dim),
+        torch.cat([index, index.new_tensor([dim_size])]),
+    )
+    return part(x, index, dim_size=dim_size + 1, dim=dim).narrow(dim, 0, dim_size)
+
+
 def aggregate(
     aggregation: Aggregation, messages: Tensor, offsets: Tensor | None, **where: Any
 ) -> Tensor:
     """Call any aggregation on stored messages, with offsets for the parts that ask for them."""
-    if not needs_offsets(aggregation):
+
+    def call(part: Aggregation) -> Tensor:
+        if isinstance(part, QuantileAggregation):
+            return _quantile(part, messages, **where)
+        return part(messages, **where, **({"offsets": offsets} if needs_offsets(part) else {}))
+
+    members = parts(aggregation)
+    if not any(needs_offsets(part) or isinstance(part, QuantileAggregation) for part in members):
         return aggregation(messages, **where)
-    results = [
-        part(messages, offsets=offsets, **where) if needs_offsets(part) else part(messages, **where)
-        for part in parts(aggregation)
-    ]
-    return combine(aggregation, results)
+    return combine(aggregation, [call(part) for part in members])
 
 
 def output_width(
@@ -165,7 +187,7 @@ def output_width(
     dimensions: int = 3,
     like: Tensor | None = None,
 ) -> int:
-    """The width that `aggregation` makes of `channels`, found by trying it on two neighbourhoods."""
+    """The width that `aggregation` makes of `channels`, found by trying it."""
     like = torch.empty(0) if like is None else like
     messages, offsets = like.new_ones(2 * degree, channels), like.new_ones(2 * degree, dimensions)
     index = torch.arange(2, device=like.device).repeat_interleave(degree)

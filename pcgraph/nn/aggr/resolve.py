@@ -30,7 +30,7 @@ _REQUIRED: dict[type, Callable[[int, int], dict[str, Any]]] = {
     pyg.PatchTransformerAggregation: lambda width, degree: {"patch_size": 4},
     pyg.AttentionalAggregation: lambda width, degree: {"gate_nn": torch.nn.Linear(width, 1)},
     pyg.DegreeScalerAggregation: lambda width, degree: {
-        "aggr": "mean",
+        "aggr": ["mean"],
         "scaler": ["identity", "amplification"],
         "deg": torch.tensor([degree]).bincount(),
     },

@@ -38,7 +38,7 @@ class Split(NamedTuple):
     def edges(
         self, graph: Graph, neighbour: Tensor, centre: Tensor, added: Tensor | None = None
     ) -> tuple[list[Step], EdgeValues]:
-        """The steps that remain, and their input, from the two terms and one common to all edges."""
+        """The steps that remain, and their input. `added` is a term common to all edges."""
         first, bias = self.steps[0], self.bias
         assert isinstance(first, Stage)
         if added is not None:

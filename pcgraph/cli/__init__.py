@@ -13,6 +13,7 @@ COMMANDS = {
     "predict": "classify point files",
     "compare": "train over aggregations, models and seeds, and tabulate the results",
     "partition": "cut a scene into superpoints",
+    "view": "draw a point file as an offline page or a picture",
     "info": "describe a point file, or this installation",
     "demo": "train on generated data and label something unseen",
 }

@@ -1,13 +1,17 @@
 """`pcgraph info`"""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from importlib import metadata
 
 import numpy as np
 
 from pcgraph import __version__
-from pcgraph.cli.parser import parse, parser_for
-from pcgraph.io import PointCloud, read
+from pcgraph.cli.parser import add_columns, parse, parser_for
+from pcgraph.errors import InputError
+from pcgraph.io.chunks import Reader
+from pcgraph.io.spacing import spacing
+from pcgraph.io.units import finite_points
 
 _LIBRARIES = "torch", "torch-geometric", "lightning", "numba", "numpy", "laspy"
 
@@ -31,27 +35,39 @@ def _installation() -> Iterator[tuple[str, object]]:
     yield "aggregations", ", ".join(NAMED)
 
 
-def _contents(cloud: PointCloud) -> Iterator[tuple[str, object]]:
-    xyz = cloud.xyz[cloud.finite()]
-    lost = f" ({len(cloud) - len(xyz):,} not finite)" if len(xyz) < len(cloud) else ""
-    yield "points", f"{len(cloud):,}{lost}"
-    if cloud.faces is not None:
-        yield "triangles", f"{len(cloud.faces):,}"
-    for name, axis in zip("xyz", xyz.T if len(xyz) else (), strict=False):
-        yield name, f"{axis.min():.12g} to {axis.max():.12g}"
-    yield "CRS", "none" if cloud.crs is None else cloud.crs.split('"')[min(1, cloud.crs.count('"'))]
-    yield "fields", ", ".join(cloud.fields) or "none"
-    if (labels := cloud.label_field()) is not None:
-        codes, counts = np.unique(cloud.fields[labels], return_counts=True)
-        listed = ", ".join(
-            f"{code} ({count:,})" for code, count in zip(codes[:40], counts, strict=False)
-        )
-        yield "classes", listed + (", ..." if len(codes) > 40 else "")
+def _contents(reader: Reader) -> Iterator[tuple[str, object]]:
+    head, seen = reader.head(), reader.overview(())
+    lost = f" ({reader.count - seen.finite:,} not finite)" if seen.finite < reader.count else ""
+    yield "points", f"{reader.count:,}{lost}"
+    if head.faces is not None:
+        yield "triangles", f"{len(head.faces):,}"
+    for name, low, high in zip("xyz" if seen.finite else "", seen.low, seen.high, strict=False):
+        yield name, f"{low:.12g} to {high:.12g}"
+    yield "CRS", "none" if head.crs is None else head.crs.split('"')[min(1, head.crs.count('"'))]
+    try:
+        unit = " m" if head.crs is not None or head.units[0] else ""
+        yield "spacing", f"{spacing(finite_points(reader.patch(seen)).xyz):.2g}{unit}"
+    except InputError as error:
+        yield "spacing", f"unknown: {error}"
+    yield "fields", ", ".join(head.fields) or "none"
+    if (labels := head.label_field()) is not None:
+        counts: Counter[object] = Counter()
+        for chunk in reader.chunks([labels]):
+            codes, numbers = np.unique(chunk.field(labels), return_counts=True)
+            counts.update(dict(zip(codes.tolist(), numbers.tolist(), strict=True)))
+        listed = ", ".join(f"{code} ({count:,})" for code, count in sorted(counts.items())[:40])
+        yield "classes", listed + (", ..." if len(counts) > 40 else "")
 
 
 def main(arguments: Sequence[str]) -> None:
     parser = parser_for("info")
     parser.add_argument("file", type=str, nargs="?", help="a point file")
-    file = parse(parser, arguments).get("file")
-    for name, value in _installation() if file is None else _contents(read(file)):
+    add_columns(parser)
+    options = parse(parser, arguments)
+    lines = (
+        _contents(Reader(options["file"], options.get("columns")))
+        if "file" in options
+        else _installation()
+    )
+    for name, value in lines:
         print(f"{name:<13}{value}")

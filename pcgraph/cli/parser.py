@@ -56,3 +56,12 @@ def add_labels(parser: Parser) -> None:
     parser.add_argument(
         "--label_field", "--label-field", type=str, help="the field with the labels"
     )
+
+
+def add_columns(parser: Parser) -> None:
+    text = "the columns of a text, NPY or BIN file, such as id,x,y,z,label; _ skips one"
+    parser.add_argument("--columns", type=str, help=text)
+
+
+def add_memory(parser: Parser) -> None:
+    parser.add_argument("--memory", type=str, help="for each process; by default 2GB")

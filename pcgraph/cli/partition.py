@@ -6,27 +6,90 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.sparse import coo_array
 
 from pcgraph import metrics
-from pcgraph.cli.parser import add_labels, parse, parser_for
+from pcgraph.cli.parser import add_columns, add_labels, add_memory, parse, parser_for
 from pcgraph.errors import InputError
-from pcgraph.inference.files import output_files
-from pcgraph.io import PointCloud, read, write
-from pcgraph.io.output import refuse_overwriting
-from pcgraph.superpoints import cloud_graph, partition_cloud
+from pcgraph.io import PointCloud
+from pcgraph.io.chunks import Reader, Whole
+from pcgraph.io.output import remove_leftovers
+from pcgraph.io.paths import check_extra, output_files
+from pcgraph.io.units import finite_points
+from pcgraph.superpoints import SuperpointGraph, cloud_graph, default_voxel, partition_cloud
+from pcgraph.tiling.stream import Results, rewrite
+from pcgraph.tiling.tiles import DEFAULT_MEMORY, MARGIN_VOXELS, Tiling, fits, points_within
 from pcgraph.transforms import Classes
+from pcgraph.transforms.classes import MOST_CODES
 
 
-def _truth(cloud: PointCloud, options: dict[str, Any]) -> tuple[Classes, np.ndarray] | None:
-    """The classes and each point's, if labels were asked for or the file plainly has some."""
-    if not ({"classes", "label_field"} & options.keys() or cloud.label_field()):
-        return None
-    codes = cloud.labels(options.get("label_field"))
-    found = np.unique(codes[codes >= 0])
-    if "classes" not in options and not 2 <= len(found) <= 256:
-        return None
-    classes = Classes.parse(options["classes"]) if "classes" in options else Classes.of_codes(found)
-    return classes, classes.numbers(codes)
+class _Tally:
+    """Counts each superpoint's points under each label code, as the chunks go by."""
+
+    def __init__(self) -> None:
+        self.keys, self.counts = np.empty(0, np.int64), np.empty(0)
+
+    def add(self, superpoints: np.ndarray, codes: np.ndarray) -> None:
+        keys = (superpoints.astype(np.int64) << 32 | codes % 2**32)[
+            (superpoints >= 0) & (codes >= 0)
+        ]
+        keys, counts = np.unique(keys, return_counts=True)
+        self.keys, places = np.unique(np.r_[self.keys, keys], return_inverse=True)
+        self.counts = np.bincount(places, np.r_[self.counts, counts])
+
+    def oracle(self, classes: Classes | None) -> float | None:
+        """By default the codes found are the classes, if they plainly are classes."""
+        superpoints, codes = np.divmod(self.keys, 2**32)
+        if classes is None and not 2 <= len(set(codes)) <= MOST_CODES:
+            return None
+        classes = classes or Classes.of_codes(set(codes))
+        numbers = classes.numbers(codes)
+        known, shape = numbers >= 0, (superpoints.max(initial=0) + 1, len(classes))
+        table = coo_array((self.counts[known], (superpoints[known], numbers[known])), shape)
+        return metrics.oracle(table.toarray().astype(np.int64), classes.names)["miou"]
+
+
+def _partition(options: dict[str, Any]) -> dict[str, Any]:
+    reader, field = Reader(options["input"], options.get("columns")), options.get("label_field")
+    (out,) = output_files([reader.path], Path(options["out"]).expanduser())
+    classes = Classes.parse(options["classes"]) if "classes" in options else None
+    is_labelled = bool(classes or field or reader.head().label_field())
+    if is_labelled:
+        reader.head().labels(field)  # So that a wrong name shows before the work.
+    voxel = (
+        options["voxel"] if "voxel" in options else default_voxel(finite_points(reader.patch())[1])
+    )
+    tiling = Tiling(points_within(options.get("memory", DEFAULT_MEMORY)), MARGIN_VOXELS * voxel)
+    if "graph" in options:
+        check_extra(Path(options["graph"]), [".graphml"], [reader.path])
+        if not fits(reader, tiling):
+            raise InputError(f"{reader.path}: --graph needs the scene to fit in --memory")
+    settings = {
+        name: options[name] for name in ("regularization", "size", "min_size") if name in options
+    }
+    report, tally = {"points": reader.count, "voxel": voxel, "superpoints": 0}, _Tally()
+    graphs: list[SuperpointGraph] = []
+
+    def work(cloud: PointCloud, whole: Whole) -> Results:
+        return {"superpoint": partition_cloud(cloud, voxel, whole=whole, **settings)}
+
+    def finish(chunk: PointCloud, results: Results) -> PointCloud:
+        labels = results["superpoint"]
+        report["superpoints"] = max(report["superpoints"], int(labels.max(initial=-1)) + 1)
+        if is_labelled:
+            tally.add(labels, chunk.labels(field))
+        if fits(reader, tiling):
+            graphs.append(cloud_graph(chunk, labels, voxel))
+        return chunk.with_fields(**results)
+
+    rewrite(reader, out, tiling, work, finish)
+    remove_leftovers([out])
+    for graph in graphs:
+        report["superedges"] = graph.edge_index.size(1) // 2
+        if "graph" in options:
+            graph.write_graphml(options["graph"])
+    oracle = tally.oracle(classes)
+    return report if oracle is None else report | {"oracle_miou": oracle}
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -34,37 +97,24 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("input", type=str, help="a point file")
     parser.add_argument("--out", type=str, required=True, help="its copy, with a superpoint field")
     strength = parser.add_mutually_exclusive_group()
-    strength.add_argument(
-        "--regularization", type=float, help="larger for larger superpoints; 0.05"
-    )
+    strength.add_argument("--regularization", type=float, help="larger for larger ones; 0.05")
     strength.add_argument("--size", type=float, help="the mean number of points in a superpoint")
     parser.add_argument("--min_size", "--min-size", type=int, help="the fewest voxels in one; 10")
     parser.add_argument("--voxel", type=float, help="in metres; by default the point spacing")
-    parser.add_argument("--graph", type=str, help="also write the superpoint graph, as GraphML")
+    parser.add_argument("--graph", type=str, help="also write the superpoint graph, as .graphml")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    add_labels(parser)
+    for add in (add_labels, add_memory, add_columns):
+        add(parser)
     options = parse(parser, arguments)
-    cloud, inputs = read(options["input"]), [Path(options["input"]).expanduser()]
-    (out,) = output_files(inputs, Path(options["out"]), as_folder=False)
-    if "graph" in options:
-        refuse_overwriting(inputs, [Path(options["graph"])])
-        if Path(options["graph"]).resolve() == out.resolve():
-            raise InputError("--out and --graph must be different files")
-    truth = _truth(cloud, options)
-    settings = {
-        n: options[n] for n in ("voxel", "regularization", "size", "min_size") if n in options
-    }
-    labels, voxel, voxels = partition_cloud(cloud, **settings)
-    write(out, cloud.with_fields(superpoint=labels))
-    graph = cloud_graph(cloud, labels, voxel)
-    report = {"points": len(cloud), "voxel": voxel, "voxels": voxels, "superpoints": len(graph)}
-    report["superedges"] = graph.edge_index.size(1) // 2
-    text = "{points:,} points, {voxels:,} voxels of {voxel} m, {superpoints:,} superpoints"
-    text += ", {superedges:,} superedges"
-    if truth is not None:
-        counts = metrics.histograms(labels, truth[1], len(truth[0]))
-        report["oracle_miou"] = metrics.oracle(counts, truth[0].names)["miou"]
-        text += f", oracle mIoU {100 * report['oracle_miou']:.1f}"
-    if "graph" in options:
-        graph.write_graphml(options["graph"])
-    print(json.dumps(report) if options.get("json") else text.format(**report))
+    report = _partition(options)
+    counts = [
+        f"{report[name]:,} {name}"
+        for name in ("points", "superpoints", "superedges")
+        if name in report
+    ]
+    oracle = [f"oracle mIoU {100 * report['oracle_miou']:.1f}"] if "oracle_miou" in report else []
+    print(
+        json.dumps(report)
+        if options.get("json")
+        else ", ".join([*counts, f"voxels of {report['voxel']} m", *oracle])
+    )

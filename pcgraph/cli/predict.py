@@ -1,124 +1,192 @@
 """`pcgraph predict`"""
 
-from collections.abc import Callable, Sequence
+import dataclasses
+import json
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
+import torch
 
-from pcgraph.cli.parser import add_user_code, parse, parser_for
+from pcgraph.cli.parser import add_columns, add_memory, add_user_code, parse, parser_for
 from pcgraph.errors import InputError
-from pcgraph.inference import Predictor, files, load
-from pcgraph.io import read, write
-from pcgraph.io.output import refuse_overwriting
-from pcgraph.io.progress import progress, say
+from pcgraph.inference.files import Request, classify_file
+from pcgraph.inference.folders import classify_files
+from pcgraph.inference.saved import PACKAGED, locate
+from pcgraph.io import read
+from pcgraph.io.chunks import Reader
+from pcgraph.io.output import remove_leftovers, write_csv, write_text
+from pcgraph.io.paths import check_extra, input_files, output_files
+from pcgraph.io.progress import say
 from pcgraph.metrics import histograms
 from pcgraph.superpoints import cloud_graph
+from pcgraph.tiling.runners import Runner
+from pcgraph.tiling.tiles import bytes_in, fits
+
+_BYTES_PER_WORKER = 40_000_000  # Of input: with less, starting a process costs more than it saves.
 
 
-def _each(inputs: Sequence[Path], work: Callable[[Path], None]) -> int:
-    """Carry on past a bad file among several. Returns the exit status."""
-    failed = 0
-    for path in progress(inputs, "Predicting"):
-        try:
-            work(path)
-        except InputError as error:
-            if len(inputs) == 1:
-                raise
-            say(f"pcgraph: {error}")
-            failed += 1
-    if failed:
-        say(f"pcgraph: {failed} of {len(inputs)} files failed")
-    return int(failed > 0)
+def _status(errors: list[InputError], count: int) -> int:
+    if count == 1 and errors:
+        raise errors[0]
+    for error in errors:
+        say(f"pcgraph: {error}")
+    if errors:
+        say(f"pcgraph: {len(errors)} of {count} files failed")
+    return int(bool(errors))
 
 
-def _name_shapes(predictor: Predictor, inputs: list[Path], options: dict[str, Any]) -> int:
-    table = files.shape_table_path(inputs, Path(options["out"])) if "out" in options else None
-    rows = []
-
-    def work(path: Path) -> None:
-        found = predictor.probabilities(path)
-        name = predictor.classes.names[found.argmax()]
-        rows.append({"file": str(path), "class": name, "confidence": round(float(found.max()), 4)})
-        print(f"{path}: {name} ({found.max():.2f})")
-
-    status = _each(inputs, work)
-    if table is not None:
-        files.write_shape_table(table, rows)
-    return status
+def _name_shape(source: Path, request: Request) -> dict[str, Any]:
+    predictor = request.predictor()
+    found = predictor.probabilities(read(source, request.columns))
+    return {
+        "class": predictor.classes.names[found.argmax()],
+        "confidence": round(float(found.max()), 4),
+    }
 
 
-def _label_points(predictor: Predictor, inputs: list[Path], options: dict[str, Any]) -> int:
+def _name_shapes(inputs: list[Path], request: Request, runner: Runner, out: Path | None) -> int:
+    if out is not None:
+        out = check_extra(
+            out / "predictions.csv" if out.is_dir() or not out.suffix else out,
+            [".csv", ".json"],
+            inputs,
+        )
+    outcomes = dict(
+        runner.run(_name_shape, [(path.absolute(), request) for path in inputs], "Classifying")
+    )
+    found = [outcomes[number] for number in range(len(inputs))]
+    rows = [
+        {"file": str(p)} | row
+        for p, row in zip(inputs, found, strict=True)
+        if isinstance(row, dict)
+    ]
+    for row in rows:
+        print("{file}: {class} ({confidence:.2f})".format(**row))
+    if out is not None and rows:
+        write_text(
+            out, json.dumps(rows, indent=2) + "\n"
+        ) if out.suffix.lower() == ".json" else write_csv(out, rows)
+    return _status([error for error in found if isinstance(error, InputError)], len(inputs))
+
+
+def _report(outcomes: Iterable[tuple[int, Any]], outputs: list[Path]) -> int:
+    errors = []
+    for number, summary in outcomes:
+        if isinstance(summary, InputError):
+            errors.append(summary)
+            continue
+        total = summary["points"]
+        shares = "".join(f", {name} {n / total:.0%}" for name, n in summary["classes"].items() if n)
+        print(
+            f"{outputs[number]}: {'already done, ' * summary.get('skipped', 0)}{total:,} points{shares}",
+            flush=True,
+        )
+    return _status(errors, len(outputs))
+
+
+def _extras(out: Path, field: str, request: Request, options: dict[str, Any]) -> None:
+    """The graph and the picture, from the file that was written."""
+    predictor, reader = request.predictor(), Reader(out)
+    names, preprocessing = predictor.classes.names, predictor.preprocessing
+    if "graph" in options:
+        cloud = reader.whole()
+        labels, classes = cloud.labels("superpoint"), predictor.classes.numbers(cloud.labels(field))
+        commonest = np.array(names)[histograms(labels, classes, len(names)).argmax(1)]
+        cloud_graph(cloud, labels, getattr(preprocessing, "voxel", 0)).write_graphml(
+            options["graph"], commonest
+        )
+    if "picture" in options:
+        from pcgraph.viz import views
+
+        shown = reader.overview([field], views.STILL_POINTS).sample
+        by_code = predictor.classes.by_code()
+        views.still(
+            shown.with_fields(classification=shown.labels(field)), options["picture"], names=by_code
+        )
+
+
+def _label_points(
+    inputs: list[Path], request: Request, runner: Runner, options: dict[str, Any]
+) -> int:
     if "out" not in options:
         raise InputError("say where the classified file goes with --out")
-    as_folder = len(inputs) > 1 or Path(options["inputs"][0]).is_dir()
-    outputs = dict(
-        zip(inputs, files.output_files(inputs, Path(options["out"]), as_folder), strict=True)
-    )
-    extras = {name: Path(options[name]) for name in ("graph", "picture") if name in options}
-    refuse_overwriting(inputs, extras.values())
-    if extras and len(inputs) > 1:
-        raise InputError("--graph and --picture take one input")
-    if len({path.resolve() for path in [*extras.values(), *outputs.values()]}) < len(extras) + len(
-        outputs
+    if (
+        request.superpoints
+        and getattr(request.predictor().preprocessing, "regularization", None) is None
     ):
-        raise InputError("--out, --graph and --picture must be different files")
-    if "picture" in extras and extras["picture"].suffix.lower() not in (
-        ".png",
-        ".jpg",
-        ".pdf",
-        ".svg",
-    ):
-        raise InputError(f"{extras['picture']}: a picture's name ends in .png, .jpg, .pdf or .svg")
-    wanted = options.get("confidence", False), options.get("superpoints", False)
-    preprocessing: Any = predictor.preprocessing
-    if (wanted[1] or "graph" in extras) and getattr(preprocessing, "regularization", None) is None:
         raise InputError("this model has no superpoints; `pcgraph partition` makes them")
+    as_folder = len(inputs) > 1 or Path(options["inputs"][0]).is_dir()
+    outputs = output_files(inputs, Path(options["out"]).expanduser(), as_folder)
+    for name, endings in (("graph", [".graphml"]), ("picture", [".png", ".jpg", ".pdf", ".svg"])):
+        if name in options and as_folder:
+            raise InputError(f"--{name} takes one input file")
+        if name in options:
+            check_extra(Path(options[name]), endings, inputs)
+    if as_folder:
+        return _report(classify_files(inputs, outputs, request, runner), outputs)
+    if "graph" in options and not fits(Reader(inputs[0], request.columns), request.tiling()):
+        raise InputError(f"{inputs[0]}: --graph needs the scene to fit in --memory")
+    (summary,) = runner.results(
+        classify_file, [(inputs[0].absolute(), outputs[0].absolute(), request)], ""
+    )
+    remove_leftovers(outputs)
+    if {"graph", "picture"} & options.keys():
+        _extras(outputs[0], summary["field"], request, options)
+    return _report([(0, summary)], outputs)
 
-    def work(path: Path) -> None:
-        cloud, names = read(path), predictor.classes.names
-        field = files.output_field(predictor, cloud, outputs[path], options.get("label_field"))
-        result = predictor.segment(cloud)
-        write(outputs[path], files.labelled(cloud, result, field, *wanted))
-        counts = np.bincount(result.classes + 1, minlength=len(names) + 1)[1:]
-        shares = "".join(
-            f", {n} {c / len(cloud):.0%}" for n, c in zip(names, counts, strict=True) if c
-        )
-        print(f"{outputs[path]}: {len(cloud):,} points{shares}")
-        if "graph" in extras and result.superpoints is not None:
-            commonest = histograms(result.superpoints, result.classes, len(names)).argmax(1)
-            graph = cloud_graph(cloud, result.superpoints, preprocessing.voxel)
-            graph.write_graphml(extras["graph"], np.array(names)[commonest])
-        if "picture" in extras:
-            from pcgraph.viz import top_down
 
-            top_down(cloud.xyz, {path.name: result.classes}, names, extras["picture"])
+def _request(options: dict[str, Any]) -> Request:
+    """Its paths are absolute, for processes that start elsewhere."""
+    given = {
+        field.name: options[field.name]
+        for field in dataclasses.fields(Request)
+        if field.name in options
+    }
+    model = locate(given.get("model", "aerial"))
+    given["model"] = model.stem if model.parent == PACKAGED else str(model.absolute())
+    given["aggr"] = tuple(
+        str(Path(code).absolute()) if ".py:" in code else code for code in given.get("aggr", ())
+    )
+    given["superpoints"] = given.get("superpoints", False) or "graph" in options
+    return Request(**given)
 
-    return _each(inputs, work)
+
+def _workers(inputs: list[Path], request: Request) -> int:
+    by_memory = psutil.virtual_memory().available // bytes_in(request.memory)
+    by_size = sum(path.stat().st_size for path in inputs) // _BYTES_PER_WORKER
+    return (
+        max(1, min(torch.get_num_threads(), len(inputs), by_memory, by_size))
+        if request.device == "cpu"
+        else 1
+    )
 
 
 def main(arguments: Sequence[str]) -> int:
     parser = parser_for("predict")
     parser.add_argument("inputs", type=str, nargs="+", help="point files, or folders of them")
-    parser.add_argument(
-        "--out", type=str, help="a file or folder; for shapes, a .csv or .json table"
-    )
+    parser.add_argument("--out", type=str, help="a file or folder; for shapes, a .csv or .json")
     parser.add_argument(
         "--model", type=str, help="a run's folder or a model file; by default aerial"
     )
-    parser.add_argument(
-        "--label_field", "--label-field", type=str, help="the field to write labels to"
-    )
+    parser.add_argument("--label_field", "--label-field", type=str, help="the field for the labels")
     parser.add_argument("--confidence", action="store_true", help="add each point's confidence")
     parser.add_argument("--superpoints", action="store_true", help="add each point's superpoint")
-    parser.add_argument("--graph", type=str, help="also write the superpoint graph, as GraphML")
-    parser.add_argument("--picture", type=str, help="also draw the result from above, as a .png")
+    parser.add_argument("--graph", type=str, help="also write the superpoint graph, as .graphml")
+    parser.add_argument("--picture", type=str, help="also draw the result from above, as .png")
     parser.add_argument("--device", type=str, help="where the network runs; by default cpu")
-    add_user_code(parser)
+    parser.add_argument("--workers", type=int, help="local processes; by default, as many as pay")
+    parser.add_argument("--scheduler", type=str, help="the address of a Dask cluster to run on")
+    for add in (add_memory, add_columns, add_user_code):
+        add(parser)
     options = parse(parser, arguments)
-    inputs = files.input_files(options["inputs"])
-    predictor = load(
-        options.get("model", "aerial"), options.get("aggr"), options.get("device", "cpu")
-    )
-    run = _name_shapes if predictor.task == "classification" else _label_points
-    return run(predictor, inputs, options)
+    inputs, request = input_files(options["inputs"]), _request(options)
+    workers = options.get("workers") or _workers(inputs, request)
+    with Runner(workers, torch.get_num_threads(), options.get("scheduler")) as runner:
+        if request.predictor().task != "classification":
+            return _label_points(inputs, request, runner, options)
+        return _name_shapes(
+            inputs, request, runner, Path(options["out"]) if "out" in options else None
+        )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from lightning.pytorch.utilities import rank_zero_only
 
-from pcgraph.cli.parser import add_labels, add_user_code, parse, parser_for
+from pcgraph.cli.parser import add_columns, add_labels, add_user_code, parse, parser_for
 from pcgraph.cli.training_options import add_trainer
 from pcgraph.metrics import describe
 from pcgraph.training import test
@@ -19,6 +19,7 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--cache", type=str, help="where prepared scenes are kept")
     add_labels(parser)
+    add_columns(parser)
     add_user_code(parser)
     add_trainer(parser)
     options = parse(parser, arguments)

@@ -1,55 +1,40 @@
 """Preprocessed scenes on disk, keyed by the files' content and by the settings."""
 
-import functools
-import hashlib
 import json
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import safetensors
-from safetensors.numpy import load_file, save
-
-from pcgraph.errors import existing
-from pcgraph.io.output import atomic
+from pcgraph.io.digest import content_key, key_of
+from pcgraph.io.output import write_text
 
 # Raise this whenever the same file and settings would give other arrays.
-_VERSION = 1
+_VERSION = 3
 
 
 def folder(chosen: str | Path | None = None) -> Path:
     base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(chosen or os.environ.get("PCGRAPH_CACHE") or base / "pcgraph").expanduser()
-
-
-@functools.cache
-def _digest(path: Path, *identity: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def content_key(files: Sequence[Path]) -> str:
-    """A scene of several files takes its labels from their names, so those count too."""
-    parts = []
-    for file in map(existing, files):
-        stat = file.stat()
-        digest = _digest(file.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-        parts.append((file.name if len(files) > 1 else "", digest))
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+    return (
+        Path(chosen or os.environ.get("PCGRAPH_CACHE") or base / "pcgraph").expanduser().absolute()
+    )
 
 
 def cached(
-    place: Path, files: Sequence[Path], settings: Any, make: Callable[[], dict[str, np.ndarray]]
-) -> dict[str, np.ndarray]:
-    """What `make` returns. Entries appear whole, so processes can share a folder."""
-    key = json.dumps([_VERSION, content_key(files), settings])
-    path = place / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.safetensors"
+    place: Path, files: Sequence[Path], settings: Any, make: Callable[[Path], dict[str, Any]]
+) -> dict[str, Any]:
+    """What `make` returns, as JSON holds it.
+
+    `make` gets a stem for further files in `place`, whose names it lists under "files". Each file
+    appears whole and the entry last, so processes and machines can share a folder.
+    """
+    stem = place / key_of([_VERSION, content_key(files), settings])
     try:
-        return load_file(path)
-    except (OSError, safetensors.SafetensorError):
-        arrays = {name: np.ascontiguousarray(array) for name, array in make().items()}
-    with atomic(path) as partial:
-        partial.write_bytes(save(arrays))
-    return arrays
+        entry = json.loads(stem.with_suffix(".json").read_bytes())
+        if all((place / name).exists() for name in entry.get("files", ())):
+            return entry
+    except (OSError, ValueError):
+        pass
+    entry = make(stem)
+    write_text(stem.with_suffix(".json"), json.dumps(entry))
+    return entry

@@ -11,6 +11,7 @@ import numpy as np
 from pcgraph.data import folders
 from pcgraph.errors import InputError
 from pcgraph.io import PointCloud, read
+from pcgraph.io.chunks import Reader
 from pcgraph.transforms import Classes
 
 _S3DIS = Classes.numbered(
@@ -28,20 +29,22 @@ _SCANNET = Classes.parse(
 )
 
 
-def _one_file(files: Sequence[Path]) -> PointCloud:
-    return read(files[0])
-
-
 @dataclass(frozen=True)
 class Source:
     """One scene. `classes` says what its codes mean, where that differs from the other scenes."""
 
     files: tuple[Path, ...]
     classes: Classes | None = None
-    reader: Callable[[Sequence[Path]], PointCloud] = _one_file
+    reader: Callable[[Sequence[Path]], PointCloud] | None = None  # For a benchmark's own layout.
+    columns: str | None = None
 
-    def read(self) -> PointCloud:
-        return self.reader(self.files)
+    def open(self) -> Reader:
+        return Reader(
+            self.files[0], self.columns, None if self.reader is None else self.reader(self.files)
+        )
+
+    def __str__(self) -> str:
+        return str(self.files[0])
 
 
 @dataclass
@@ -83,6 +86,15 @@ def _semantic3d_scan(files: Sequence[Path]) -> PointCloud:
     if len(labels) != len(table):
         raise InputError(f"{files[1]}: it has {len(labels)} labels for {len(table)} points")
     return _cloud(table, ("intensity", "red", "green", "blue"), labels, files[0])
+
+
+def _semantickitti(root: Path) -> Listing:
+    """`sequences/NN/velodyne/sweep.bin` with `labels/sweep.label`. Sequence 08 validates."""
+    found = Listing()
+    for labels in sorted(root.glob("sequences/*/labels/*.label")):
+        sweep = labels.parents[1] / "velodyne" / f"{labels.stem}.bin"
+        found.add("val" if labels.parents[1].name == "08" else "train", Source((sweep,)))
+    return found
 
 
 def _s3dis(root: Path) -> Listing:
@@ -129,7 +141,7 @@ def _semantic3d(root: Path) -> Listing:
 
 def listing(root: Path) -> Listing:
     """Its `splits` are empty if `root` is not laid out as scenes."""
-    for layout in (_s3dis, _scannet, _semantic3d) if root.is_dir() else ():
+    for layout in (_s3dis, _scannet, _semantic3d, _semantickitti) if root.is_dir() else ():
         if (found := layout(root)).splits:
             return found
     files = folders.scene_files(root)

@@ -46,7 +46,10 @@ def listing(path: Path) -> Listing:
 
 
 def _read(
-    files: list[tuple[Path, str | None]], preprocessing: ShapePreprocessing, only: Sequence[str]
+    files: list[tuple[Path, str | None]],
+    preprocessing: ShapePreprocessing,
+    only: Sequence[str],
+    columns: str | None,
 ) -> Iterator[tuple[Shape, str]]:
     for path, name in progress(files, "Reading shapes"):
         if name is None:
@@ -54,7 +57,7 @@ def _read(
                 if not only or label in only:
                     yield preprocessing.from_arrays(points, None, f"{path}, shape {number}"), label
         elif not only or name in only:
-            yield preprocessing.from_cloud(read(path)), name
+            yield preprocessing.from_cloud(read(path, columns)), name
 
 
 def _numbered(
@@ -74,15 +77,16 @@ def training_splits(
     augmentation: Augmentation,
     validation: float,
     only: Sequence[str] = (),
+    columns: str | None = None,
 ) -> Splits:
     """`only` names the classes to keep, if not all."""
     files = listing(path)
     if "train" not in files:
         raise InputError(f"{path}: it has no shapes to train on, only {' and '.join(files)}")
-    named = list(_read(files["train"], preprocessing, only))
+    named = list(_read(files["train"], preprocessing, only, columns))
     found = {name for _, name in named}
     for name in set(only) - found:
-        every = {name for _, name in _read(files["train"], preprocessing, ())}
+        every = {name for _, name in _read(files["train"], preprocessing, (), columns)}
         raise InputError(f"{path}: {unknown('class', name, sorted(every))}")
     # In the order of an HDF5 file's labels, so that the confusion matrix is in that order too.
     first, is_collection = files["train"][0][0], files["train"][0][1] is None
@@ -92,7 +96,7 @@ def training_splits(
         raise InputError(f"{path}: training needs two or more classes, but it has {len(classes)}")
     train = _numbered(named, classes, path)
     if "val" in files:
-        val = _numbered(list(_read(files["val"], preprocessing, only)), classes, path)
+        val = _numbered(list(_read(files["val"], preprocessing, only, columns)), classes, path)
     else:
         kept, held = hold_out([label for _, label in train], validation)
         train, val = [train[i] for i in kept], [train[i] for i in held]
@@ -107,8 +111,15 @@ def training_splits(
 
 
 def test_items(
-    path: Path, split: str, preprocessing: ShapePreprocessing, classes: Classes, subset: bool
+    path: Path,
+    split: str,
+    preprocessing: ShapePreprocessing,
+    classes: Classes,
+    subset: bool,
+    columns: str | None,
 ) -> ShapeItems:
     """With `subset`, shapes of classes that the model was told to leave out are left out again."""
-    named = list(_read(listing(path)[split], preprocessing, classes.names if subset else ()))
+    named = list(
+        _read(listing(path)[split], preprocessing, classes.names if subset else (), columns)
+    )
     return ShapeItems(_numbered(named, classes, path), preprocessing)

@@ -1,94 +1,110 @@
-"""Prediction from files to files."""
+"""Classifying one file, of any size, into its copy."""
 
-import json
-from collections import Counter
-from collections.abc import Sequence
+import functools
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pcgraph.errors import InputError, existing
-from pcgraph.inference.predictor import Predictor, Segmentation
+from pcgraph.errors import InputError
+from pcgraph.inference.predictor import Predictor
+from pcgraph.inference.saved import load, locate
 from pcgraph.io import PointCloud, las
-from pcgraph.io.formats import READERS, WRITERS, format_of, point_files
-from pcgraph.io.output import refuse_overwriting, write_csv, write_text
+from pcgraph.io.chunks import Reader, Whole
+from pcgraph.io.digest import content_key, key_of
+from pcgraph.io.formats import WRITERS, format_of
+from pcgraph.tiling.stream import Results, rewrite
+from pcgraph.tiling.tiles import DEFAULT_MEMORY, MARGIN_VOXELS, MOST_POINTS, Tiling, points_within
+from pcgraph.transforms import ScenePreprocessing, attributes
 
 
-def input_files(inputs: Sequence[str | Path]) -> list[Path]:
-    """The files named, and the point files in the folders named."""
-    files: list[Path] = []
-    for path in map(existing, inputs):
-        found = point_files(path) if path.is_dir() else [path]
-        if not found:
-            raise InputError(f"{path}: it holds no point file")
-        files += found
-    return list(dict.fromkeys(files))
+@dataclass(frozen=True)
+class Request:
+    """What to do to each file. It names the model, so that it can travel to other processes."""
+
+    model: str = "aerial"
+    aggr: tuple[str, ...] = ()  # The user code that the model needs.
+    label_field: str | None = None
+    confidence: bool = False
+    superpoints: bool = False
+    columns: str | None = None
+    memory: str = DEFAULT_MEMORY
+    device: str = "cpu"
+
+    def predictor(self) -> Predictor:
+        return _loaded(self.model, self.aggr, self.device, self.model_key())
+
+    def model_key(self) -> str:
+        code = [Path(reference.rpartition(":")[0]) for reference in self.aggr]
+        return key_of(
+            [content_key([file]) for file in (locate(self.model), *code) if file.is_file()]
+        )
+
+    def tiling(self) -> Tiling:
+        preprocessing = self.predictor().preprocessing
+        if not isinstance(preprocessing, ScenePreprocessing):  # It sees each file as one object.
+            return Tiling(MOST_POINTS, 0)
+        margin = MARGIN_VOXELS * preprocessing.voxel
+        return Tiling(points_within(self.memory), margin, preprocessing.used_fields)
 
 
-def output_files(inputs: Sequence[Path], out: Path, as_folder: bool) -> list[Path]:
-    """`out` itself, or a file in it for each input. Refuses any that would replace another file."""
-    if not (as_folder or out.is_dir()) and out.suffix:
-        format_of(out, WRITERS)
-        outputs = [out]
-    elif out.suffix.lower() in READERS and not out.is_dir():
-        raise InputError(f"{out}: with several inputs or a folder of them, --out is a folder")
-    else:
-        outputs = [
-            out / (p.name if p.suffix.lower() in WRITERS else f"{p.stem}.ply") for p in inputs
-        ]
-    name, count = Counter(path.name.casefold() for path in outputs).most_common(1)[0]
-    if count > 1:
-        raise InputError(f"{out}: {count} inputs would all be written to {name}")
-    refuse_overwriting(inputs, outputs)
-    return outputs
+@functools.lru_cache(maxsize=2)
+def _loaded(model: str, aggr: tuple[str, ...], device: str, content: str) -> Predictor:
+    return load(model, aggr, device)
 
 
-def output_field(predictor: Predictor, cloud: PointCloud, out: Path, name: str | None) -> str:
-    """The field that gets the labels. Raises if it cannot hold all the model's codes."""
+def _label_field(
+    predictor: Predictor, cloud: PointCloud, out: Path, name: str | None
+) -> tuple[str, np.dtype]:
+    """The field that gets the labels, and its type. Raises if it cannot hold the model's codes."""
     name = name or predictor.options.get("label_field")
-    is_las = format_of(out, WRITERS) == "las"
-    stored = cloud.label_field(name or ("classification" if is_las else None))
-    field = stored or name or "classification"
-    if is_las:
-        rules = predictor.options.get("by_height", {}).values()
-        codes = [*predictor.classes.written, *(code for rule in rules for code in rule["codes"])]
+    field = cloud.label_field(name) or name or "classification"
+    rules = predictor.options.get("by_height", {}).values()
+    codes = np.array(
+        [
+            predictor.no_label,
+            *predictor.classes.written,
+            *(c for rule in rules for c in rule["codes"]),
+        ]
+    )
+    if format_of(out, WRITERS) == "las":
         try:
-            las.check_field(cloud, field, np.array(codes))
-        except InputError as error:
-            raise InputError(
-                f"{cloud.name}: {error}. Write the labels to a new field with --label_field NAME"
-            ) from error
-    return field
+            las.check_field(cloud, field, codes)
+        except ValueError as error:
+            advice = "Write the labels to a new field with --label_field NAME"
+            raise InputError(f"{cloud.name}: {error}. {advice}") from error
+    old = cloud.stored[field].values if field in cloud.stored else cloud.fields.get(field)
+    dtype = old.dtype if old is not None and old.dtype.kind in "iuf" else np.dtype(np.uint8)
+    return field, dtype if np.array_equal(codes.astype(dtype), codes) else np.dtype(np.int32)
 
 
-def labelled(
-    cloud: PointCloud, result: Segmentation, field: str, confidence: bool, superpoints: bool
-) -> PointCloud:
-    """`cloud` with the labels in `field`, in that field's own type where they fit it."""
-    old = cloud.fields.get(field, np.empty(0, np.uint8))
-    codes = result.codes.astype(old.dtype if old.dtype.kind in "iuf" else np.uint8)
-    fields = {
-        field: codes if np.array_equal(codes, result.codes) else result.codes.astype(np.int32)
+def classify_file(
+    source: Path, out: Path, request: Request, context: PointCloud | None = None
+) -> dict[str, Any]:
+    """Write `source` to `out` with its labels; return the number of points, and those of each class."""
+    predictor, reader = request.predictor(), Reader(source, request.columns)
+    head, names = reader.head(), predictor.classes.names
+    attributes.check(head, predictor.preprocessing.fields)
+    field, dtype = _label_field(predictor, head, out, request.label_field)
+    counts = np.zeros(len(names) + 1, np.int64)
+
+    def work(cloud: PointCloud, whole: Whole) -> Results:
+        found = predictor.segment(cloud, whole)
+        results = {"code": found.codes.astype(dtype), "class": found.classes.astype(np.int16)}
+        if request.confidence:
+            results["confidence"] = found.confidence
+        if request.superpoints and found.superpoints is not None:
+            results["superpoint"] = found.superpoints
+        return results
+
+    def finish(chunk: PointCloud, results: Results) -> PointCloud:
+        counts[:] += np.bincount(results.pop("class") + 1, minlength=len(counts))
+        return chunk.with_fields(**{field: results.pop("code")}, **results)
+
+    rewrite(reader, out, request.tiling(), work, finish, context)
+    return {
+        "points": reader.count,
+        "classes": dict(zip(names, counts[1:].tolist(), strict=True)),
+        "field": field,
     }
-    if confidence:
-        fields["confidence"] = result.confidence
-    if superpoints and result.superpoints is not None:
-        fields["superpoint"] = result.superpoints
-    return cloud.with_fields(**fields)
-
-
-def shape_table_path(inputs: Sequence[Path], out: Path) -> Path:
-    path = out / "predictions.csv" if out.is_dir() or not out.suffix else out
-    refuse_overwriting(inputs, [path])
-    if path.suffix.lower() in READERS:
-        raise InputError(f"{out}: this model names whole shapes, so --out is a .csv or .json table")
-    return path
-
-
-def write_shape_table(path: Path, rows: Sequence[dict[str, Any]]) -> None:
-    """Rows of file, class and confidence, as JSON if the name says so and otherwise as CSV."""
-    if path.suffix.lower() == ".json":
-        write_text(path, json.dumps(rows, indent=2) + "\n")
-    else:
-        write_csv(path, rows)

@@ -10,6 +10,7 @@ from torch_geometric.data import Data
 
 from pcgraph.errors import InputError
 from pcgraph.io import PointCloud, read
+from pcgraph.io.chunks import Whole
 from pcgraph.models import Model
 from pcgraph.transforms import Classes, Preprocessing, ScenePreprocessing
 from pcgraph.transforms.crops import CropIndex
@@ -71,11 +72,14 @@ class Predictor:
             logits = self.model.eval()(data.to(next(self.model.parameters()).device))
             return logits.float().T.contiguous().softmax(0).T.numpy(force=True)
 
-    def _score_scene(self, cloud: PointCloud, preprocessing: ScenePreprocessing) -> _Scored:
-        scene, owner = preprocessing.from_cloud(cloud)
+    def _score_scene(
+        self, cloud: PointCloud, preprocessing: ScenePreprocessing, whole: Whole | None
+    ) -> _Scored:
+        scene, owner = preprocessing.from_cloud(cloud, whole)
         found = np.empty((len(scene.pos), len(self.classes)), np.float32)
         labels = None if preprocessing.regularization is None else np.full(len(found), -1, np.int32)
-        for rows, core in preprocessing.pieces(CropIndex(scene.pos)):
+        index = CropIndex(scene.pos)
+        for rows, core in (preprocessing.piece(index, own) for own in preprocessing.cores(index)):
             data = preprocessing.to_data(scene.take(rows))
             if labels is not None:
                 own = data.superpoint.numpy()[core]
@@ -83,10 +87,10 @@ class Predictor:
             found[rows[core]] = self._softmax(data)[core]
         return _Scored(found, owner, scene.heights[:, 0], labels)
 
-    def _score(self, source: Input) -> _Scored:
+    def _score(self, source: Input, whole: Whole | None = None) -> _Scored:
         cloud = as_cloud(source)
         if isinstance(self.preprocessing, ScenePreprocessing):
-            return self._score_scene(cloud, self.preprocessing)
+            return self._score_scene(cloud, self.preprocessing, whole)
         shape, owner = self.preprocessing.from_cloud(cloud), np.full(len(cloud), -1)
         if self.task != "classification":
             owner[shape.rows] = np.arange(len(shape.rows))
@@ -98,10 +102,11 @@ class Predictor:
         found = scored.probabilities
         return found[0] if self.task == "classification" else scored.spread(found, 0)
 
-    def segment(self, source: Input) -> Segmentation:
+    def segment(self, source: Input, whole: Whole | None = None) -> Segmentation:
+        """Label each point. `whole` is given where `source` is one tile of a scene."""
         if self.task == "classification":
             raise InputError("this model classifies whole shapes, and does not label points")
-        scored = self._score(source)
+        scored = self._score(source, whole)
         best = scored.probabilities.argmax(1)
         codes, confidence = (
             self.classes.written[best],

@@ -1,6 +1,6 @@
 """How a saved model names its aggregations. User code is named, and never stored or imported."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pcgraph.errors import InputError
@@ -28,9 +28,26 @@ def _reference(aggr: Any) -> str:
     return next(names, f"{getattr(aggr, '__module__', None) or '?'}:{name_of(aggr)}")
 
 
-def to_text(aggr: Any) -> Any:
-    """`aggr` in strings, lists and dictionaries."""
-    return map_each(aggr, _reference)
+def _code_in(aggr: Any) -> list[Any]:
+    """The different pieces of user code in `aggr`, in order."""
+    found: list[Any] = []
+    map_each(aggr, lambda one: found.append(one) if one not in found else None)
+    return [one for one in found if user_code.is_reference(_reference(one))]
+
+
+def _name(code: Any) -> str:
+    return _reference(code).rpartition(":")[2].partition("#")[0]
+
+
+def to_text(aggr: Any, pool: Any) -> dict[str, Any]:
+    """Both in strings, lists and dictionaries. Different objects of one name are numbered."""
+    pieces = _code_in([aggr, pool])
+
+    def text(one: Any) -> str:
+        namesakes = [piece for piece in pieces if _reference(piece) == _reference(one)]
+        return _reference(one) + (f"#{namesakes.index(one) + 1}" if len(namesakes) > 1 else "")
+
+    return {"aggr": map_each(aggr, text), "pool": map_each(pool, text)}
 
 
 def label(aggr: Any) -> str:
@@ -43,22 +60,23 @@ def label(aggr: Any) -> str:
 
 
 def with_user_code(stored: Mapping[str, Any], given: Any, where: str) -> dict[str, Any]:
-    """The `aggr` and `pool` of `stored`, with each piece of user code taken from `given`."""
-    offered: dict[str, Any] = {}
-    pieces = given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
-    for piece in pieces:
-        map_each(piece, lambda code: offered.setdefault(_reference(code).rpartition(":")[2], code))
+    """The `aggr` and `pool` of `stored`, with each piece of user code taken from `given`.
+
+    Pieces are matched by name, and those of one name by their order.
+    """
+    needed, offered = _code_in([stored.get("aggr"), stored.get("pool")]), _code_in(given)
 
     def supplied(reference: Any) -> Any:
-        if not user_code.is_reference(reference):
+        if not user_code.is_reference(reference) or reference in offered:
             return reference
-        name = reference.rpartition(":")[2]
-        if name not in offered:
-            example = reference if ".py:" in reference else f"FILE.py:{name}"
+        name = _name(reference)
+        wanted, found = ([one for one in code if _name(one) == name] for code in (needed, offered))
+        if len(found) != len(wanted):
+            examples = " ".join(one if ".py:" in one else f"FILE.py:{name}" for one in wanted)
             raise InputError(
-                f"{where}: it needs your aggregation {name} (it was {reference}). Pass it again: "
-                f"--aggr {example}, or aggr= in Python"
+                f"{where}: it needs your aggregation {name} (it was {' and '.join(wanted)}). "
+                f"Pass it again: --aggr {examples}, or aggr= in Python"
             )
-        return offered[name]
+        return found[wanted.index(reference)]
 
     return {key: map_each(stored.get(key), supplied) for key in ("aggr", "pool")}

@@ -28,7 +28,7 @@ def save(predictor: Predictor, path: str | Path) -> None:
     description = {
         "format_version": FORMAT_VERSION,
         "pcgraph_version": __version__,
-        "model": spec | {key: references.to_text(spec[key]) for key in ("aggr", "pool")},
+        "model": spec | references.to_text(spec["aggr"], spec["pool"]),
         "preprocessing": {"kind": preprocessing.kind, **dataclasses.asdict(preprocessing)},
         "fields": list(preprocessing.fields),
         "classes": predictor.classes.as_dict(),

@@ -6,12 +6,7 @@ from typing import Any
 import numpy as np
 
 from pcgraph.errors import InputError
-
-LABEL_FIELDS = "classification", "label", "class", "labels", "semantic"
-
-
-def _plain(name: str) -> str:
-    return name.lower().removeprefix("scalar_")  # CloudCompare's prefix.
+from pcgraph.io.fields import Stored, plain, standard_name
 
 
 @dataclass
@@ -27,6 +22,8 @@ class PointCloud:
     records: Any = field(default=None, repr=False)
     # Metres in a horizontal and a vertical unit, where the file states them apart from its CRS.
     units: tuple[float | None, float | None] = None, None
+    # How the fields with standard names were stored.
+    stored: dict[str, Stored] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         self.xyz = np.asarray(self.xyz, dtype=np.float64)
@@ -42,13 +39,13 @@ class PointCloud:
     def __len__(self) -> int:
         return len(self.xyz)
 
-    def find(self, *names: str) -> str | None:
-        """The stored name of the first of these fields that exists, in any letter case."""
-        by_plain_name = {_plain(stored): stored for stored in self.fields}
-        matches = (
-            name if name in self.fields else by_plain_name.get(_plain(name)) for name in names
-        )
-        return next(filter(None, matches), None)
+    def find(self, name: str) -> str | None:
+        """The key in `fields` for `name`, in any letter case and under any of its spellings."""
+        if name in self.fields:
+            return name
+        by_plain_name = {plain(key): key for key in self.fields}
+        standard = standard_name(name)
+        return by_plain_name.get(plain(name)) or (standard if standard in self.fields else None)
 
     def field(self, name: str) -> np.ndarray:
         stored = self.find(name)
@@ -61,14 +58,21 @@ class PointCloud:
         """A copy, sharing its arrays, with these fields added or replaced."""
         return replace(self, fields=self.fields | {self.find(k) or k: v for k, v in fields.items()})
 
+    def take(self, rows: np.ndarray) -> "PointCloud":
+        """These points alone, without the faces or the file's other records."""
+        fields = {name: values.take(rows, axis=0) for name, values in self.fields.items()}
+        xyz = self.xyz.take(rows, axis=0)
+        return replace(self, xyz=xyz, fields=fields, faces=None, records=None, stored={})
+
     def finite(self) -> np.ndarray:
         """Which points have three finite coordinates."""
         usable = np.isfinite(self.xyz)
         return usable[:, 0] & usable[:, 1] & usable[:, 2]
 
     def label_field(self, name: str | None = None) -> str | None:
-        """The stored name of the field `name` or, by default, of the usual one for labels."""
-        return self.find(*(LABEL_FIELDS if name is None else [name]))
+        """The key of the field `name` or, by default, of the labels."""
+        usual = (key for key in self.fields if standard_name(key) == "classification")
+        return self.find(name or "classification") or (None if name else next(usual, None))
 
     def labels(self, name: str | None = None) -> np.ndarray:
         """The class codes as integers, with -1 for NaN."""
@@ -79,6 +83,6 @@ class PointCloud:
             )
         values = self.field(name or self.label_field() or "")
         codes = np.where(np.isnan(values), -1, values) if values.dtype.kind == "f" else values
-        if codes.ndim != 1 or codes.dtype.kind == "O" or (codes % 1 != 0).any():
+        if codes.ndim != 1 or codes.dtype.kind not in "iufb" or (codes % 1 != 0).any():
             raise InputError(f"{self.name}: {self.label_field(name)} does not hold whole numbers")
         return codes.astype(np.int64)

@@ -1,15 +1,25 @@
 """Which reader and writer serve which file."""
 
 import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
+
+import psutil
 
 from pcgraph.errors import InputError, existing, unknown
+from pcgraph.io import fields
 from pcgraph.io.cloud import PointCloud
+from pcgraph.io.columns import Columns
 from pcgraph.io.output import atomic
 
-# Each module of this package has `read(path)`, and `write(path, cloud)` if it is in WRITERS.
-WRITERS = {".las": "las", ".laz": "las", ".ply": "ply"}
-READERS = WRITERS | {".off": "mesh", ".obj": "mesh", ".stl": "mesh"}
+# Each module of this package has `read(path, columns)`, and `write(path, cloud)` if in WRITERS.
+WRITERS = {".las": "las", ".laz": "las", ".ply": "ply", ".pcd": "pcd"}
+WRITERS |= dict.fromkeys((".xyz", ".pts", ".csv", ".txt"), "text")
+READERS = WRITERS | dict.fromkeys((".off", ".obj", ".stl"), "mesh")
+READERS |= {".e57": "e57", ".npy": "arrays", ".bin": "arrays"}
 
 
 def format_of(path: Path, formats: dict[str, str]) -> str:
@@ -19,39 +29,90 @@ def format_of(path: Path, formats: dict[str, str]) -> str:
     return formats[path.suffix.lower()]
 
 
+def _module(name: str) -> ModuleType:
+    return importlib.import_module(f"{__package__}.{name}")
+
+
 def is_visible(path: Path) -> bool:
     return not path.name.startswith((".", "__MACOSX"))
 
 
+def _is_point_file(path: Path) -> bool:
+    if path.suffix.lower() not in READERS or not is_visible(path) or not path.is_file():
+        return False
+    if path.suffix.lower() in (".txt", ".csv"):
+        return _module("text").holds_points(path)
+    return not path.name.endswith("_lidarseg.bin")
+
+
 def point_files(folder: Path) -> list[Path]:
-    """The readable files directly in `folder`, by name."""
-    files = (path for path in folder.iterdir() if path.suffix.lower() in READERS)
-    return sorted(path for path in files if is_visible(path) and path.is_file())
+    """The point files directly in `folder`, by name. Other text, such as a README, is left out."""
+    return sorted(filter(_is_point_file, folder.iterdir()))
 
 
-def read(path: str | Path) -> PointCloud:
-    """Read a point file or mesh. Its name's ending says which format it is."""
-    path = existing(path)
-    if path.is_dir():
-        raise InputError(f"{path}: it is a folder, not a point file")
-    module = importlib.import_module(f"{__package__}.{format_of(path, READERS)}")
+def with_companions(path: Path) -> tuple[Path, ...]:
+    """`path`, and any other file that reading it reads."""
+    labels = _module("arrays").label_file(path)
+    return (path,) if labels is None else (path, labels)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn whatever a format's library raises into an error that names the file."""
     try:
-        return module.read(path)
-    except (InputError, KeyboardInterrupt, SystemExit):
+        yield
+    except (InputError, KeyboardInterrupt, SystemExit, GeneratorExit):
         raise
     except BaseException as error:  # A panic in lazrs is not an `Exception`.
-        cause = str(error) or type(error).__name__
+        cause = " ".join(str(error).split())[:300] or type(error).__name__
         raise InputError(f"{path}: cannot be read as {path.suffix[1:].upper()}: {cause}") from error
 
 
-def write(path: str | Path, cloud: PointCloud) -> None:
-    """Write LAS, LAZ or PLY, whole or not at all."""
-    path = Path(path)
-    module = importlib.import_module(f"{__package__}.{format_of(path, WRITERS)}")
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """`atomic`, with errors that name the file."""
     with atomic(path) as partial:
         try:
-            module.write(partial, cloud)
-        except OSError:
+            yield partial
+        except (OSError, InputError):
             raise
         except Exception as error:
             raise InputError(f"{path}: cannot be written: {error}") from error
+
+
+def _check_room(path: Path, module: ModuleType) -> None:
+    """Reading takes about 100 bytes for each point of LAS, and ten times the size of any other."""
+    is_las = READERS[path.suffix.lower()] == "las"
+    needed = 100 * module.checked_header(path).point_count if is_las else 10 * path.stat().st_size
+    if needed > psutil.virtual_memory().total:
+        advice = "The commands stream it" if is_las else "As LAS or LAZ, the commands stream it"
+        raise ValueError(f"it would take about {needed / 1e9:.0f} GB of memory at once. {advice}")
+
+
+def read(path: str | Path, columns: Columns = None) -> PointCloud:
+    """Read a point file or mesh. Its name's ending says which format it is.
+
+    `columns` names those of a text, NPY or BIN file, as in "id,x,y,z,label"; `_` skips one.
+    """
+    path = existing(path)
+    if path.is_dir():
+        raise InputError(f"{path}: it is a folder, not a point file")
+    module = _module(format_of(path, READERS))
+    with reading(path):
+        _check_room(path, module)
+        cloud = module.read(path, columns)
+        standard, stored = fields.standardised(cloud.fields)
+    return replace(cloud, fields=standard, stored=stored, name=str(path))
+
+
+def write(path: str | Path, cloud: PointCloud) -> None:
+    """Write LAS, LAZ, PLY, PCD or text, whole or not at all.
+
+    In the format that the cloud came from, fields get back their stored names and values.
+    """
+    path = Path(path)
+    kind = format_of(path, WRITERS)
+    if READERS.get(Path(cloud.name).suffix.lower()) == kind:
+        cloud = replace(cloud, fields=fields.as_stored(cloud.fields, cloud.stored), stored={})
+    with writing(path) as partial:
+        _module(kind).write(partial, cloud)

@@ -3,6 +3,7 @@
 import copy
 import os
 import sys
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import laspy
@@ -10,8 +11,9 @@ import numpy as np
 import pyproj
 from laspy import LazBackend
 
-from pcgraph.errors import InputError
 from pcgraph.io.cloud import PointCloud
+from pcgraph.io.columns import Columns
+from pcgraph.io.fields import plain, standard_name
 
 _COORDINATES = "X", "Y", "Z"
 _POINTWISE = b"\x01\x00"  # The oldest LASzip scheme, which lazrs cannot read.
@@ -45,28 +47,57 @@ def _units(header: laspy.LasHeader) -> tuple[float | None, float | None]:
     return horizontal, vertical
 
 
-def _check_size(header: laspy.LasHeader, path: Path) -> None:
-    stored = max(0, path.stat().st_size - header.offset_to_point_data)
-    # LAZ spends more than a thousandth of a byte even on a point that repeats the last.
-    room = stored * 1000 if header.are_points_compressed else stored // header.point_format.size
-    if header.point_count > room:
-        raise ValueError(f"it is cut short: its header claims {header.point_count:,} points")
-
-
-def read(path: Path) -> PointCloud:
+def checked_header(path: Path) -> laspy.LasHeader:
+    """The header, unless the file is plainly too short for it."""
+    size = path.stat().st_size
     with path.open("rb") as file:
         header = laspy.LasHeader.read_from(file)
-    _check_size(header, path)
-    is_old = any(vlr.record_data[:2] == _POINTWISE for vlr in header.vlrs.get("LasZipVlr"))
-    las = laspy.read(path, laz_backend=LazBackend.Laszip if is_old else _lazrs)
+        file.seek(header.offset_to_point_data)
+        table = int.from_bytes(file.read(8), "little", signed=True)
+        file.seek(min(max(table, 0), size) + 4)
+        blocks = int.from_bytes(file.read(4), "little")
+    room: float = max(0, size - header.offset_to_point_data) // header.point_format.size
+    if header.are_points_compressed:
+        # LAZ starts with the place of a table at its end, which counts its blocks of points.
+        (layout,) = (vlr.record_data for vlr in header.vlrs.get("LasZipVlr"))
+        has_table = layout[:2] != _POINTWISE and table > header.offset_to_point_data
+        room = blocks * int.from_bytes(layout[12:16], "little") if has_table else 1000 * size
+    if header.point_count > room:
+        raise ValueError(f"it is cut short: its header claims {header.point_count:,} points")
+    return header
+
+
+def _open(path: Path) -> laspy.LasReader:
+    records = checked_header(path).vlrs.get("LasZipVlr")
+    is_old = any(vlr.record_data[:2] == _POINTWISE for vlr in records)
+    return laspy.open(path, laz_backend=LazBackend.Laszip if is_old else _lazrs)
+
+
+def _cloud(
+    las: laspy.LasData, path: Path, crs: str | None, only: Sequence[str] | None
+) -> PointCloud:
     xyz = np.empty((len(las.points), 3))
     for axis, name in enumerate("xyz"):
         xyz[:, axis] = las[name]
     names = [name for name in las.point_format.dimension_names if name not in _COORDINATES]
+    if only is not None:
+        wanted = {*map(plain, only), *(plain(standard_name(name) or name) for name in only)}
+        names = [name for name in names if plain(name) in wanted]
     fields = {name: np.asarray(las[name]) for name in names}
-    return PointCloud(
-        xyz, fields, crs=_crs(las.header), name=str(path), records=las, units=_units(las.header)
-    )
+    return PointCloud(xyz, fields, crs=crs, name=str(path), records=las, units=_units(las.header))
+
+
+def read(path: Path, columns: Columns = None) -> PointCloud:
+    with _open(path) as reader:
+        return _cloud(reader.read(), path, _crs(reader.header), None)
+
+
+def read_chunks(path: Path, size: int, only: Sequence[str] | None) -> Iterator[PointCloud]:
+    """The fields are as stored, since a chunk alone cannot tell what range the file's colour has."""
+    with _open(path) as reader:
+        crs = _crs(reader.header)
+        for points in reader.chunk_iterator(size):
+            yield _cloud(laspy.LasData(reader.header, points), path, crs, only)
 
 
 def _point_format(cloud: PointCloud) -> laspy.PointFormat:
@@ -113,7 +144,7 @@ def check_field(cloud: PointCloud, name: str, values: np.ndarray) -> None:
     if values.dtype.kind == "f":
         bad |= values != np.round(values)
     if bad.any():
-        raise InputError(
+        raise ValueError(
             f"{values[bad].flat[0]} does not fit {name}: LAS point format "
             f"{layout.id} stores only whole numbers from {dimension.min} to "
             f"{dimension.max} there"
@@ -122,6 +153,8 @@ def check_field(cloud: PointCloud, name: str, values: np.ndarray) -> None:
 
 def _set_fields(las: laspy.LasData, cloud: PointCloud) -> None:
     fields = {k: v.astype(np.uint8) if v.dtype == bool else v for k, v in cloud.fields.items()}
+    if unfit := [name for name, values in fields.items() if values.dtype.kind not in "iuf"]:
+        raise ValueError(f"LAS stores only numbers, which {unfit[0]} is not")
     dropped = [name for name in las.point_format.extra_dimension_names if name not in fields]
     if dropped:
         las.remove_extra_dims(dropped)
@@ -143,10 +176,9 @@ def _set_fields(las: laspy.LasData, cloud: PointCloud) -> None:
         )
 
 
-def write(path: Path, cloud: PointCloud) -> None:
-    """A cloud that came from LAS keeps its header, its records and its stored coordinates."""
+def _as_las(cloud: PointCloud) -> laspy.LasData:
     if not cloud.finite().all():
-        raise InputError(
+        raise ValueError(
             f"LAS cannot store the {(~cloud.finite()).sum()} points that are not finite"
         )
     if isinstance(cloud.records, laspy.LasData):
@@ -159,5 +191,25 @@ def write(path: Path, cloud: PointCloud) -> None:
         if not np.array_equal(las[name], cloud.xyz[:, axis]):
             las[name] = cloud.xyz[:, axis]
     _set_fields(las, cloud)
-    with path.open("wb") as file:
-        las.write(file, do_compress=path.suffix.lower() == ".laz", laz_backend=_lazrs)
+    return las
+
+
+def write_chunks(path: Path, chunks: Iterable[PointCloud]) -> None:
+    """Write one cloud, or the chunks of one LAS file with the same fields changed in each."""
+    parts = map(_as_las, chunks)
+    first = next(parts)
+    header, is_laz = first.header, path.suffix.lower() == ".laz"
+    with (
+        path.open("wb") as file,
+        laspy.LasWriter(file, header, is_laz, _lazrs, closefd=False) as writer,
+    ):
+        writer.write_points(first.points)
+        for part in parts:
+            writer.write_points(part.points)
+        if header.version.minor >= 4 and header.evlrs:
+            writer.write_evlrs(header.evlrs)
+
+
+def write(path: Path, cloud: PointCloud) -> None:
+    """A cloud that came from LAS keeps its header, its records and its stored coordinates."""
+    write_chunks(path, [cloud])

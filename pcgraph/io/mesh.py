@@ -9,6 +9,7 @@ import numpy as np
 
 from pcgraph.errors import InputError
 from pcgraph.io.cloud import PointCloud
+from pcgraph.io.columns import Columns
 
 
 def _checked(faces: np.ndarray, vertices: int) -> np.ndarray:
@@ -43,7 +44,7 @@ def _off_lines(path: Path) -> io.StringIO:
     return io.StringIO("\n".join(["OFF", f"{vertices} {faces} 0", *rows]))
 
 
-def read(path: Path) -> PointCloud:
+def read(path: Path, columns: Columns = None) -> PointCloud:
     import trimesh  # Slow to import, and only meshes need it.
 
     kind = path.suffix.lower()[1:]

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -28,6 +29,16 @@ def atomic(path: str | Path) -> Iterator[Path]:
         raise InputError(f"{path}: cannot be written: {error.strerror or error}") from error
 
 
+def remove_leftovers(paths: Iterable[Path]) -> None:
+    """Delete what processes that were killed had begun to write to these paths."""
+    wanted = {(path.parent, path.stem[:100], path.suffix) for path in paths}
+    for folder in {folder for folder, _, _ in wanted}:
+        for partial in folder.glob(".*.part*"):
+            parts = re.fullmatch(r"\.(.*)\.[0-9a-f]{8}\.part(.*)", partial.name)
+            if parts and (folder, parts[1], parts[2]) in wanted:
+                partial.unlink(missing_ok=True)
+
+
 def write_text(path: str | Path, text: str) -> None:
     with atomic(path) as partial:
         partial.write_text(text, encoding="utf-8")
@@ -41,7 +52,7 @@ def refuse_overwriting(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
             raise InputError(f"{output}: it is an input, and inputs are never written over")
 
 
-def _cell(value: object) -> object:
+def spreadsheet_cell(value: object) -> object:
     """Text stays text in a spreadsheet, which would otherwise run it as a formula."""
     is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{value}" if is_formula else value
@@ -51,4 +62,6 @@ def write_csv(path: str | Path, rows: Sequence[Mapping[str, object]]) -> None:
     with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         writer = csv.DictWriter(file, list({name: None for row in rows for name in row}))
         writer.writeheader()
-        writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
+        writer.writerows(
+            {name: spreadsheet_cell(value) for name, value in row.items()} for row in rows
+        )

@@ -1,12 +1,14 @@
 """PLY, through plyfile."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 from plyfile import PlyData, PlyElement
 
-from pcgraph.errors import InputError
 from pcgraph.io.cloud import PointCloud
+from pcgraph.io.columns import Columns
+from pcgraph.io.fields import flat_columns, with_byte_colours
 from pcgraph.io.mesh import triangulate
 
 _CRS_COMMENT = "crs "
@@ -23,7 +25,17 @@ def _axes(vertices: PlyElement) -> list[str]:
     return [stored[axis] for axis in "xyz"]
 
 
-def read(path: Path) -> PointCloud:
+def _check_size(path: Path) -> None:
+    """plyfile makes room for all that the header claims before it reads any."""
+    with path.open("rb") as file:
+        header = file.read(1 << 16).partition(b"end_header")[0]
+    claimed = sum(map(int, re.findall(rb"(?m)^element\s+\S+\s+(\d+)", header)))
+    if claimed > path.stat().st_size:
+        raise ValueError(f"it is cut short: its header claims {claimed:,} elements")
+
+
+def read(path: Path, columns: Columns = None) -> PointCloud:
+    _check_size(path)
     ply = PlyData.read(path)
     vertices, faces = _element(ply, "vertex"), _element(ply, "face")
     if vertices is None:
@@ -48,16 +60,16 @@ def read(path: Path) -> PointCloud:
 
 
 def _storable(name: str, values: np.ndarray) -> np.ndarray:
-    """PLY has no booleans, half floats or 64-bit integers."""
-    if values.dtype == bool:
-        return values.astype(np.uint8)
+    """PLY has no half floats or 64-bit integers."""
+    if values.dtype.kind == "U":
+        raise ValueError(f"PLY stores only numbers, which {name} is not")
     if values.dtype == np.float16:
         return values.astype(np.float32)
     if values.dtype.kind not in "iu" or values.dtype.itemsize < 8:
         return values
     low, high = int(values.min(initial=0)), int(values.max(initial=0))
     if max(-low, high) > 2**53:
-        raise InputError(f"PLY cannot store {name} exactly: it reaches {max(-low, high)}")
+        raise ValueError(f"PLY cannot store {name} exactly: it reaches {max(-low, high)}")
     return values.astype(np.int32 if max(-low, high) < 2**31 else np.float64)
 
 
@@ -66,13 +78,8 @@ def _columns(cloud: PointCloud, source: PlyElement | None) -> dict[str, np.ndarr
     for name, values in zip("xyz" if source is None else _axes(source), cloud.xyz.T, strict=True):
         narrow = values if source is None else values.astype(source.data.dtype[name])
         columns[name] = narrow if np.array_equal(narrow, values, equal_nan=True) else values
-    for name, values in cloud.fields.items():
-        name = "_".join(name.split())
-        if values.ndim == 1:
-            columns[name] = _storable(name, values)
-        else:
-            columns |= {f"{name}_{i}": _storable(name, part) for i, part in enumerate(values.T)}
-    return columns
+    fields = flat_columns(cloud.fields if source is not None else with_byte_colours(cloud.fields))
+    return columns | {name: _storable(name, values) for name, values in fields.items()}
 
 
 def write(path: Path, cloud: PointCloud) -> None:

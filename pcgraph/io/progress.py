@@ -1,19 +1,41 @@
 """Progress bars, on a terminal only and never on standard output."""
 
+import functools
+import multiprocessing
 import sys
-from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 
 
-def progress(items: Sequence[Item], description: str) -> Iterable[Item]:
-    if len(items) < 2 or not sys.stderr.isatty():
-        return items
+@functools.cache
+def _bars() -> Any:
     from rich.console import Console
-    from rich.progress import track
+    from rich.progress import Progress
 
-    return track(items, description, console=Console(stderr=True), transient=True)
+    return Progress(
+        console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()
+    )
+
+
+def progress(items: Iterable[Item], description: str, total: int | None = None) -> Iterator[Item]:
+    """Loops within loops get a bar each."""
+    total = len(items) if total is None else total  # type: ignore[arg-type]
+    if total < 2 or not description or not sys.stderr.isatty() or multiprocessing.parent_process():
+        yield from items
+        return
+    bars = _bars()
+    task = bars.add_task(description, total=total)
+    bars.start()
+    try:
+        for item in items:
+            yield item
+            bars.advance(task)
+    finally:
+        bars.remove_task(task)
+        if not bars.tasks:
+            bars.stop()
 
 
 def say(message: str) -> None:

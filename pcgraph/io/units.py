@@ -1,6 +1,7 @@
 """Coordinates in metres, whatever the file's reference system measures in."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -50,8 +51,23 @@ def in_metres(cloud: PointCloud, xyz: np.ndarray) -> np.ndarray:
     return xyz if scale == (1, 1, 1) else xyz * scale
 
 
-def finite_points(cloud: PointCloud) -> tuple[np.ndarray | slice, np.ndarray]:
-    """Which points are finite, and their coordinates in metres."""
+class Finite(NamedTuple):
+    rows: np.ndarray | slice
+    xyz: np.ndarray  # In metres.
+    corner: np.ndarray | None
+
+
+def finite_points(cloud: PointCloud, corner: np.ndarray | None = None) -> Finite:
+    """The finite points in metres; and `corner`, a place in the file's coordinates, with them."""
     finite = cloud.finite()
     rows = slice(None) if finite.all() else np.flatnonzero(finite)
-    return rows, in_metres(cloud, cloud.xyz[rows])
+    if corner is None or not np.abs(corner).max() < 1e12:  # Nothing can be measured from out there.
+        return Finite(rows, in_metres(cloud, cloud.xyz[rows]), None)
+    xyz = in_metres(cloud, np.concatenate([cloud.xyz[rows], corner[None]]))
+    return Finite(rows, xyz[:-1], xyz[-1])
+
+
+def metres_per_unit(sample: PointCloud) -> np.ndarray:
+    """Along x and y, among these finite points."""
+    steps = np.median(sample.xyz, axis=0) + np.array([[0, 0, 0], [1e-3, 1e-3, 0]])
+    return np.abs(np.diff(in_metres(sample, steps), axis=0))[0, :2].round(7) * 1e3

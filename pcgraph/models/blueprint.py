@@ -39,6 +39,8 @@ class Blueprint:
 
     def aggregation(self, aggr: Aggr, channels: int, degree: int) -> tuple[Aggregation, int]:
         """An aggregation with parameters of its own, and the width that it gives."""
+        if degree < 1:
+            raise InputError(f"the number of neighbours must be 1 or more, not {degree}")
         module = resolve(copy.deepcopy(aggr), channels, degree)
         try:
             return module, output_width(module, channels, degree, self.dimensions)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pcgraph.errors import InputError
 from pcgraph.models.blueprint import Blueprint, Entry
 from pcgraph.models.tasks import Encoder, Level, Model
 from pcgraph.nn import GlobalPool, mlp
@@ -73,6 +74,8 @@ def build(
 ) -> Model:
     """`tnet` is the widths before and after a T-Net's pooling, or empty for no T-Nets."""
     # Pooling is PointNet's only aggregation, so `aggr=` chooses it too.
+    if blueprint.aggr is not None and blueprint.pool is not None:
+        raise InputError("pooling is all that PointNet aggregates: give aggr or pool, not both")
     pool, _ = blueprint.local(head["embedding"][-1], 64)
     return blueprint.finish(PointNetEncoder(blueprint, layers, tnet), pool=pool, **head)
 

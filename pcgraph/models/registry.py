@@ -67,9 +67,14 @@ def create_model(
         raise InputError(f"num_classes must be 1 or more, not {num_classes}")
     shared = {"task": task, "num_classes": num_classes, "in_channels": in_channels}
     common: dict[str, Any] = shared | {"dimensions": dimensions, "aggr": aggr, "pool": pool}
-    arguments = {**model.arguments[task], **arguments}
+    given, arguments = arguments, {**model.arguments[task], **arguments}
     blueprint = Blueprint(**common)
-    built = model.build(blueprint, **arguments)
+    try:
+        built = model.build(blueprint, **arguments)
+    except InputError:
+        raise
+    except (ValueError, TypeError, IndexError, KeyError, RuntimeError) as error:
+        raise InputError(f"{name} cannot be built with {given}: {error}") from error
     blueprint.check_layers()
     built.spec = {"name": name, **common, **arguments}
     return built

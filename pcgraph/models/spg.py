@@ -145,7 +145,7 @@ MODELS = {
         SuperpointNetwork,
         {
             "segmentation": {
-                "local": [32, 32],
+                "local": [32, 32, 32],
                 "embedding": [64, 64],
                 "sample": 32,
                 "state": 32,
@@ -155,6 +155,6 @@ MODELS = {
                 "refine": [64, 32],
             }
         },
-        {"segmentation": {"points": 8192, "batch_size": 4, "regularization": 0.05}},
+        {"segmentation": {"points": 8192, "batch_size": 4, "regularization": 0.03, "epochs": 60}},
     )
 }

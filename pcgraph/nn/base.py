@@ -1,6 +1,8 @@
 """The base of every pcgraph layer."""
 
+import copy
 from typing import Any, ClassVar, NamedTuple, Optional
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -23,6 +25,9 @@ Pair = tuple[Tensor, Tensor]
 _SKIPPED_METHODS = "propagate", "message", "aggregate", "message_and_aggregate", "update"
 _SKIPPED_HOOKS = "propagate", "message", "aggregate", "message_and_aggregate"
 
+# An aggregation given to a second layer is copied, so that each layer has its own parameters.
+_IN_USE: WeakSet[torch.nn.Module] = WeakSet()
+
 
 class Path(NamedTuple):
     """How a layer computes its result, and why."""
@@ -32,6 +37,10 @@ class Path(NamedTuple):
 
     def __str__(self) -> str:
         return f"{'fused' if self.fused else 'plain'}: {self.reason}"
+
+
+def _learned(aggregation: torch.nn.Module) -> list[torch.nn.Module]:
+    return [part for part in aggregation.modules() if list(part.parameters(recurse=False))]
 
 
 def pair(value: Any) -> Any:
@@ -65,6 +74,13 @@ class FusedMessagePassing(MessagePassing):
         **kwargs: Any,
     ) -> None:
         module = None if aggr is None else resolve(aggr, channels, **(aggr_kwargs or {}))
+        if module is not None:
+            module = (
+                copy.deepcopy(module)
+                if any(part in _IN_USE for part in _learned(module))
+                else module
+            )
+            _IN_USE.update(_learned(module))
         super().__init__(aggr=module, **kwargs)
         if isinstance(aggr, str):
             self.aggr = aggr
@@ -109,6 +125,8 @@ class FusedMessagePassing(MessagePassing):
             return "the layer is being explained"
         if self.decomposed_layers != 1 or self.node_dim not in (0, -2) or self.aggr_module is None:
             return "decomposed_layers, node_dim or aggr=None is set"
+        if any(parameter.element_size() < 4 for parameter in self.parameters()):
+            return "its weights are in half precision, in which the split would lose digits"
         return hooked(self.edge_network()) or hooked(self.aggr_module)
 
     def path(self) -> Path:
@@ -117,7 +135,7 @@ class FusedMessagePassing(MessagePassing):
         if obstacle:
             return Path(False, obstacle)
         if not all(has_kernels(parameter) for parameter in self.parameters()):
-            return Path(True, "in plain torch, as this device or type has no kernels")
+            return Path(True, "in plain torch, as this device has no kernels")
         others = [step for step in plan(self.edge_network()) if not isinstance(step, Stage)]
         names = [type(step).__name__.replace("partial", "Dropout") for step in others]
         stored = f"; edges are stored for {', '.join(names)}" if names else ""
@@ -125,7 +143,9 @@ class FusedMessagePassing(MessagePassing):
 
     def pass_messages(self, edges: Graph | Adj, size: tuple[int, int], **inputs: Any) -> Tensor:
         """`propagate`, or its fused equal. `size` and the pairs in `inputs` follow PyG's order."""
-        path = self.path()
+        path, ends = self.path(), inputs.get("pos")
+        if ends is not None and tuple(end.size(0) for end in ends) != size:
+            raise ValueError(f"pos has {ends[0].size(0)} points, but the features have {size[0]}")
         tensors = [t for value in inputs.values() for t in pair(value) if isinstance(t, Tensor)]
         if path.fused and (is_sparse(edges) or any(tensor.dim() != 2 for tensor in tensors)):
             path = Path(

@@ -33,7 +33,7 @@ class EdgeConditionedConv(FusedMessagePassing):
         aggr: Aggr = "mean",
         **kwargs: Any,
     ) -> None:
-        super().__init__(aggr, channels=channels, **kwargs)
+        super().__init__(aggr, channels=channels, flow="source_to_target", **kwargs)
         if filters not in FILTERS:
             raise unknown("kind of filter", filters, FILTERS)
         terms = output_channels(filter_nn)

@@ -41,9 +41,9 @@ class PointNetConv(FusedMessagePassing):
         if self.add_self_loops and pos[0] is pos[1]:
             edge_index = self._with_self_loops(edge_index, pos[0].size(0))
         size = pos[0].size(0), pos[1].size(0)
-        out = self.pass_messages(
-            edge_index, size, x=pair(x) if isinstance(x, tuple) else (x, None), pos=pos
-        )
+        if not isinstance(x, tuple):  # The neighbours' features, on whichever side those are.
+            x = (x, None) if self.flow == "source_to_target" else (None, x)
+        out = self.pass_messages(edge_index, size, x=x, pos=pos)
         return out if self.global_nn is None else self.global_nn(out)
 
     def _with_self_loops(self, edges: Graph | Adj, count: int) -> Adj:

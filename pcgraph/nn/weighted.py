@@ -29,6 +29,11 @@ def from_total(aggregation: Aggregation, total: Tensor, graph: Graph) -> Tensor:
 class WeightedMessagePassing(FusedMessagePassing):
     """Sends `weights[e, m] * x_j` for each `m`, side by side. Sums and means of these are fused."""
 
+    def __init__(self, aggr: Any, **kwargs: Any) -> None:
+        super().__init__(aggr, **kwargs)
+        if self.flow != "source_to_target":
+            raise ValueError(f"{type(self).__name__} takes only flow='source_to_target'")
+
     def message(self, x_j: Tensor, weights: Tensor) -> Tensor:
         return (weights.to(x_j.dtype).unsqueeze(2) * x_j.unsqueeze(1)).flatten(1)
 

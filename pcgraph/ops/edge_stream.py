@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from pcgraph.ops.edges import Affine, EdgeGradients, EdgeValues, Wanted, edge_reduce
 from pcgraph.ops.graph import Graph
+from pcgraph.ops.library import first_order
 
 
 class _Backward:
@@ -56,7 +56,7 @@ class _Token(torch.autograd.Function):
         return shared.affine.scale.new_zeros(())
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, _: Tensor) -> tuple[Tensor | None, ...]:
         shared, dtype = ctx.shared, ctx.saved_tensors[0].dtype
         collected, shared.running = shared.backward(), None
@@ -75,7 +75,7 @@ class _Block(torch.autograd.Function):
         return edge_reduce(values, shared.affine, Wanted(messages=True)).messages
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         ctx.shared.backward().add(ctx.graph, ctx.targets, grad.contiguous())
         return grad.new_zeros(()), None, None, None

@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from pcgraph.kernels import edge_reduce as kernels
 from pcgraph.kernels.memory import empty
 from pcgraph.ops.graph import Graph
-from pcgraph.ops.library import array, operator
+from pcgraph.ops.library import array, first_order, operator
 
 _ROWS_PER_RUN = 32
 
@@ -243,7 +242,7 @@ class _EdgeReduce(torch.autograd.Function):
         return messages, total, extreme
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         neighbour, centre, winner, mean, scale, shift = ctx.saved_tensors
         affine = Affine(mean, scale, shift, ctx.slope, ctx.statistics)

@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from pcgraph.kernels import linear_max as max_kernels
 from pcgraph.kernels import matmul as matmul_kernels
 from pcgraph.ops.edges import EdgeValues, edge_moments
-from pcgraph.ops.library import array, has_kernels, operator
+from pcgraph.ops.library import array, first_order, has_kernels, operator
 
 
 @operator(lambda left, right, bias: left.new_empty(left.size(0), right.size(1)))
@@ -52,7 +51,7 @@ class _Linear(torch.autograd.Function):
         return _matmul(rows, weight.T, None)
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
         rows, weight = ctx.saved_tensors
         grad = grad.contiguous()
@@ -76,7 +75,7 @@ class _LinearMax(torch.autograd.Function):
         return out, mean, covariance
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(
         ctx: Any, grad: Tensor, of_mean: Tensor, of_covariance: Tensor
     ) -> tuple[Tensor | None, ...]:

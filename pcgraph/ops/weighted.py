@@ -4,13 +4,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.nn.functional import embedding_bag
 
 from pcgraph.kernels import weighted_sum as kernels
 from pcgraph.ops.clouds import as_points
 from pcgraph.ops.graph import Graph
-from pcgraph.ops.library import array, has_kernels, operator
+from pcgraph.ops.library import array, first_order, has_kernels, operator
 from pcgraph.ops.search import neighbors
 
 
@@ -39,7 +38,7 @@ class _WeightedSum(torch.autograd.Function):
         return _weighted_sum(ptr, index, weights, x)
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         ptr, index, weights, x = ctx.saved_tensors
         of_weights = of_x = None

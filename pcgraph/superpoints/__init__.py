@@ -4,7 +4,7 @@ from pcgraph.superpoints.graph import EDGE_FEATURES, SuperpointGraph
 from pcgraph.superpoints.ground import heights
 from pcgraph.superpoints.local import Neighbourhoods
 from pcgraph.superpoints.multilevel import energy, partition
-from pcgraph.superpoints.pruning import default_voxel, prune, spacing
+from pcgraph.superpoints.pruning import default_voxel, prune
 from pcgraph.superpoints.scene import cloud_graph, partition_cloud
 
 __all__ = [
@@ -18,5 +18,4 @@ __all__ = [
     "partition",
     "partition_cloud",
     "prune",
-    "spacing",
 ]

@@ -66,12 +66,14 @@ def _planes(centres: np.ndarray, seeds: np.ndarray) -> np.ndarray:
     return planes
 
 
-def heights(pos: np.ndarray, cell: float = 1.0) -> Heights:
+def heights(pos: np.ndarray, cell: float = 1.0, corner: np.ndarray | None = None) -> Heights:
     """Each point's heights, for finite `[N, 3]` with z up. `cell` should be a few point spacings,
-    and no larger than the smallest thing that stands on the ground."""
+    and no larger than the smallest thing that stands on the ground. Cells are laid from `corner`."""
     if len(pos) == 0:
         return Heights(*np.empty((3, 0), np.float32))
     x, y, z = (pos[:, axis].astype(np.float64) / cell for axis in range(3))
+    if corner is not None:
+        x, y = x - corner[0] / cell % 1, y - corner[1] / cell % 1
     column, row = (np.floor(values).clip(-(2**30), 2**30).astype(np.int64) for values in (x, y))
     keys = (column << 32) + row
     order = np.argsort(keys, kind="stable")

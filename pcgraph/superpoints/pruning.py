@@ -1,23 +1,26 @@
-"""Voxel pruning, and the point spacing that its default comes from."""
+"""Voxel pruning."""
 
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from pcgraph.errors import InputError
+from pcgraph.io.spacing import spacing
 from pcgraph.kernels import pruning as kernels
 from pcgraph.kernels.memory import empty
-from pcgraph.ops import neighbors
+from pcgraph.superpoints.ground import Heights, cell_size, heights
 
-_SPACING_NEIGHBOURS = 8
 _MOST_VOXELS_AWAY = 2.0**31
 
 
 class Voxels(NamedTuple):
     pos: np.ndarray  # float32 [V, 3]: each voxel's mean, less `origin`, in order of position
     owner: np.ndarray  # [N]: each point's voxel
-    origin: np.ndarray  # float64 [3]
+    origin: np.ndarray  # float64 [3]: a corner of the grid, in the middle of the points
+    anchor: np.ndarray  # float64 [3]: the corner that the grid is laid from
+
+    def heights(self, voxel: float) -> Heights:
+        return heights(self.pos, cell_size(voxel), self.anchor - self.origin)
 
     def mean(self, values: np.ndarray) -> np.ndarray:
         """Average `[N, C]` values of the points."""
@@ -26,7 +29,7 @@ class Voxels(NamedTuple):
         return np.array(means, np.float32).reshape(-1, len(sizes)).T if len(sizes) else values
 
 
-def middle(xyz: np.ndarray) -> np.ndarray:
+def _middle(xyz: np.ndarray) -> np.ndarray:
     """An origin that moves with the points, whatever their order, and that outliers cannot drag."""
     half = len(xyz) // 2
     return np.array([np.partition(xyz[:, axis], half)[half] for axis in range(3)])
@@ -42,38 +45,29 @@ def _fitted(cells: np.ndarray) -> np.ndarray:
     return cells
 
 
-def prune(xyz: np.ndarray, voxel: float) -> Voxels:
-    """Average finite float64 points in cubes of side `voxel`."""
+def prune(xyz: np.ndarray, voxel: float, anchor: np.ndarray | None = None) -> Voxels:
+    """Average finite float64 points in cubes of side `voxel`, laid from their lowest corner.
+
+    Parts of one scene share a grid when each is given the whole scene's corner as `anchor`.
+    """
     if not voxel > 0:
         raise InputError(f"the voxel size must be above 0, not {voxel}")
     if len(xyz) == 0:
-        return Voxels(np.empty((0, 3), np.float32), np.empty(0, np.int64), np.zeros(3))
+        return Voxels(np.empty((0, 3), np.float32), np.empty(0, np.int64), np.zeros(3), np.zeros(3))
     xyz = np.ascontiguousarray(xyz, np.float64)
-    origin, steps = middle(xyz), empty((3, len(xyz)), np.int64)
+    origin, steps = _middle(xyz), empty((3, len(xyz)), np.int64)
     reach = _MOST_VOXELS_AWAY * voxel
     if xyz.min() < origin.max() - reach or xyz.max() > origin.min() + reach:
         xyz = xyz.clip(origin - reach, origin + reach)  # A wild outlier stays one, and fits.
+    if anchor is None or np.abs(anchor - origin).max() > reach:
+        anchor = np.array([xyz[:, axis].min() for axis in range(3)])
+    origin = anchor + np.round((origin - anchor) / voxel) * voxel
     kernels.quantise(xyz, origin, float(voxel), steps)
     keys, owner = empty((2, len(xyz)), np.int64)
     kernels.number_voxels(*(_fitted(axis >> kernels.SUBSTEP_BITS) for axis in steps), keys)
     pos = empty((len(xyz), 3), np.float32)
     count = kernels.average(keys, np.argsort(keys), steps, float(voxel), pos, owner)
-    return Voxels(pos[:count].copy(), owner, origin)
-
-
-def spacing(xyz: np.ndarray) -> float:
-    """The side of the patch of surface that a typical point has to itself; 0 for a single point."""
-    if len(xyz) == 0:
-        return 0.0
-    extent = float(
-        np.ptp(np.quantile(xyz, [0.01, 0.99], axis=0), axis=0).max() or np.ptp(xyz, axis=0).max()
-    )
-    # A very fine pruning drops duplicates and puts the points in an order of their own.
-    pos = torch.from_numpy(prune(xyz, (extent or 1) / 2**18).pos)
-    sample = pos[:: 1 + len(pos) // 20_000]
-    k = min(_SPACING_NEIGHBOURS, len(pos) - 1)
-    farthest = neighbors(pos, sample, k=k + 1).sources.view(len(sample), -1)[:, -1]
-    return float((pos[farthest] - sample).norm(dim=1).median()) * (np.pi / max(k, 1)) ** 0.5
+    return Voxels(pos[:count].copy(), owner, origin, anchor)
 
 
 def default_voxel(xyz: np.ndarray) -> float:

@@ -3,13 +3,22 @@
 import copy
 from collections.abc import Collection, Iterator
 from functools import partial
+from itertools import product
 
 import torch
 from torch import Tensor, nn
 
 from pcgraph.nn.aggr import Aggr, resolve
 from pcgraph.nn.aggr.dense import aggregate
-from pcgraph.testing.checks import differs, gap, gradients, half_precision, run_checks, seeded
+from pcgraph.testing.checks import (
+    differs,
+    differs_beyond_chance,
+    gap,
+    gradients,
+    half_precision,
+    run_checks,
+    seeded,
+)
 
 _DEGREE = 8
 _POINTS = 6
@@ -41,17 +50,24 @@ class _Trial:
 
     def order(self) -> Iterator[str]:
         shuffled = seeded(lambda: (self.index + torch.rand(len(self.index))).argsort())
-        is_random = differs(self.on(seed=1), self.on())
-        if not is_random and differs(self.on(shuffled), self.on()):
+        if differs_beyond_chance(self.on(shuffled), self.on(), self.on(seed=1)):
             change = gap(self.on(shuffled), self.on())
             yield f"listing the neighbours in another order changes the result {change}"
 
     def independence(self) -> Iterator[str]:
-        for point in (0, _POINTS - 1):
-            changed = torch.where(
-                (self.index == point)[:, None], self.messages, 3 - 2 * self.messages
-            )
-            found, expected = self.run(self.module, changed)[point], self.on()[point]
+        training = copy.deepcopy(self.module).train()
+        is_exempt = any(
+            getattr(part, "uses_batch_statistics", False) for part in training.modules()
+        )
+        for module, point in product(
+            [self.module] if is_exempt else [self.module, training], (0, _POINTS - 1)
+        ):
+            other, kept = copy.copy(self), (self.index == point)[:, None]
+            other.offsets = torch.where(kept, self.offsets, 3 * self.offsets)
+            found = other.run(module, torch.where(kept, self.messages, 3 - 2 * self.messages))[
+                point
+            ]
+            expected = self.run(module, self.messages)[point]
             if differs(found, expected):
                 yield (
                     f"a point's result changes {gap(found, expected)} with the messages of other "

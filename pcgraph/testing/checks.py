@@ -33,6 +33,10 @@ def run_checks(name: str, checks: Mapping[str, Check], skip: Collection[str]) ->
             problem = None if check in skip else next(find(), None)
         except Exception as error:
             problem = f"it raises {type(error).__name__}: {error}"
+            if "Double" in problem or "double" in problem:
+                problem += (
+                    " (the checks run in float64: make new tensors with x.new_ones and the like)"
+                )
         if problem is not None:
             problems[check] = problem
             if number == 0:
@@ -54,8 +58,24 @@ def differs(found: Tensor, expected: Tensor, tolerance: float = 1e-5) -> bool:
     return not bool(close.all())
 
 
+def differs_beyond_chance(changed: Tensor, usual: Tensor, redrawn: Tensor) -> bool:
+    """Where `redrawn` is `usual` with other random numbers, which leaves most modules the same."""
+    return differs(changed, usual) and bool((changed - usual).norm() > 3 * (redrawn - usual).norm())
+
+
 def gap(found: Tensor, expected: Tensor) -> str:
     return f"by up to {float((found.double() - expected.double()).detach().abs().max()):.2g}"
+
+
+@torch.no_grad()
+def _matches(output: Callable[[], Tensor], tensor: Tensor, grad: Tensor, size: float) -> bool:
+    step, start, sides = size * seeded(lambda: torch.randn_like(tensor), 1), tensor.clone(), []
+    for sign in (1, -1):
+        tensor.copy_(start + sign * step)
+        sides.append(output().sum())
+    tensor.copy_(start)
+    change = grad * step
+    return bool(abs((sides[0] - sides[1]) / 2 - change.sum()) <= 0.01 * change.norm() + 1e-12)
 
 
 def gradients(module: nn.Module, run: Runner, x: Tensor) -> Iterator[str]:
@@ -71,12 +91,14 @@ def gradients(module: nn.Module, run: Runner, x: Tensor) -> Iterator[str]:
         yield "no gradient reaches the input: look for detach(), no_grad() or a trip through NumPy"
     for name in (name for name, grad in zip(trained, found, strict=True) if grad is None):
         yield f"the parameter {name} gets no gradient, so it never learns"
-    for seed in range(3):
-        step = 1e-7 * seeded(lambda: torch.randn_like(x), seed + 1)
-        with torch.no_grad():
-            measured = ((run(module, x + step) - run(module, x - step)) * weights).sum() / 2
-        if abs(measured - (of_x * step).sum()) > 1e-3 * (of_x * step).norm() + 1e-12:
-            yield "its gradient disagrees with finite differences: is part of it detached?"
+    for name, tensor, grad in zip(
+        ["the input", *trained], [x, *trained.values()], [of_x, *found], strict=True
+    ):
+        # A small step avoids kinks, and a larger one suits code that drops to float32.
+        if not any(
+            _matches(lambda: run(module, x) * weights, tensor, grad, size) for size in (1e-7, 1e-3)
+        ):
+            yield f"the gradient of {name} disagrees with finite differences: is part of it detached?"
     for case, value in (
         ("all zero, as after a ReLU", 0.0),
         ("all equal, as for duplicate points", 1.0),

@@ -12,7 +12,15 @@ from torch import Tensor, nn
 from pcgraph.errors import InputError
 from pcgraph.nn import set_fused
 from pcgraph.ops import knn_graph
-from pcgraph.testing.checks import differs, gap, gradients, half_precision, run_checks, seeded
+from pcgraph.testing.checks import (
+    differs,
+    differs_beyond_chance,
+    gap,
+    gradients,
+    half_precision,
+    run_checks,
+    seeded,
+)
 
 _SIZES = 24, 17
 _K = 6
@@ -88,14 +96,14 @@ class _Trial:
 
     def order(self) -> Iterator[str]:
         inputs, expected = self.inputs, self.on(self.inputs)
-        if differs(self.on(inputs, seed=1), expected):
-            return  # It is random.
         # Each cloud keeps its first point, where sampling starts.
         keys = torch.rand(len(inputs.x)).index_fill(0, torch.tensor([0, _SIZES[0]]), 0)
         rows = (inputs.batch + keys).argsort()
         found = self.on(inputs.take(rows).with_edges(torch.randperm(inputs.edge_index.size(1))))
-        expected = expected[rows] if len(expected) == len(rows) else expected
-        if differs(found, expected):
+        redrawn = self.on(inputs, seed=1)
+        if len(expected) == len(rows) and not isinstance(self.call(self.layer, inputs), tuple):
+            expected, redrawn = expected[rows], redrawn[rows]
+        if differs_beyond_chance(found, expected, redrawn):
             yield f"points and edges in another order change the result {gap(found, expected)}"
 
     def _changed(self, kept: Tensor) -> Tensor:

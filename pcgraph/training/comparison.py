@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import dataclasses
+import functools
 import hashlib
 import inspect
 import json
@@ -50,13 +51,32 @@ def _source(code: Any) -> str:
         if file.is_file():
             return file.read_bytes().hex()
         code = found
+    if isinstance(code, functools.partial):
+        return _source(code.func) + _plain_values([*code.args, *code.keywords.values()])
+    held = [
+        *(getattr(code, "__defaults__", None) or ()),
+        *(c.cell_contents for c in getattr(code, "__closure__", None) or ()),
+    ]
+    is_definition = inspect.isroutine(code) or inspect.isclass(code)
+    for part in (
+        code.modules() if isinstance(code, torch.nn.Module) else [] if is_definition else [code]
+    ):
+        held += [
+            value for name, value in getattr(part, "__dict__", {}).items() if name != "training"
+        ]
+    text = str(getattr(getattr(code, "__code__", None), "co_code", ""))
     with contextlib.suppress(OSError, TypeError):  # Code typed at a prompt has no source.
-        is_definition = inspect.isroutine(code) or inspect.isclass(code)
-        return inspect.getsource(code if is_definition else type(code))
-    return str(getattr(getattr(code, "__code__", None), "co_code", ""))
+        text = inspect.getsource(code if is_definition else type(code))
+    return text + _plain_values(held)
 
 
-def _candidates(models: Sequence[str], aggrs: Sequence[Any], folder: Path) -> list[_Candidate]:
+def _plain_values(values: Sequence[Any]) -> str:
+    return repr([value for value in values if isinstance(value, int | float | str | None)])
+
+
+def _candidates(
+    models: Sequence[str], aggrs: Sequence[Any], pool: Any, folder: Path
+) -> list[_Candidate]:
     found: list[_Candidate] = []
     for model, aggr in ((model, aggr) for model in models for aggr in aggrs):
         label = (
@@ -64,7 +84,7 @@ def _candidates(models: Sequence[str], aggrs: Sequence[Any], folder: Path) -> li
         )
         if repeats := sum(c.model == model and c.label.split(" #")[0] == label for c in found):
             label += f" #{repeats + 1}"
-        code = json.dumps([label, references.map_each(aggr, _source)])
+        code = json.dumps([label, references.map_each([aggr, pool], _source)])
         name = re.sub(r"[^\w+-]+", "_", f"{model}-{label}")[-80:]
         digest = hashlib.sha256(code.encode()).hexdigest()[:8]
         found.append(_Candidate(model, aggr, label, folder / f"{name}-{digest}"))
@@ -126,7 +146,7 @@ def compare(
     first = settings_for(data, options | {"model": models[0]})
     options |= {"epochs": first.epochs}
     bases = {name: settings_for(data, options | {"model": name}) for name in models}
-    candidates = _candidates(models, aggrs, folder)
+    candidates = _candidates(models, aggrs, first.pool, folder)
     stored = run_folder.as_config(first)
     terms = {name: stored[name] for name in stored if name in options} | {"data": fingerprint(data)}
     _check_terms(folder, run_folder.lasting(dict.fromkeys(stored) | terms))
@@ -139,10 +159,10 @@ def compare(
         for s in range(first.seed, first.seed + seeds)
         for c in candidates
     ]
-    # A run that took the whole process down before its first checkpoint goes last this time.
+    # A run that took the whole process down before its first result goes last this time.
     runs.sort(
         key=lambda r: (
-            (r[1] / run_folder.CONFIG).exists() and not (r[1] / run_folder.CHECKPOINT).exists()
+            (r[1] / run_folder.CONFIG).exists() and not (r[1] / run_folder.METRICS).exists()
         )
     )
     for number, (candidate, run, seed) in enumerate(runs, 1):
@@ -161,7 +181,9 @@ def compare(
         settings = dataclasses.replace(bases[candidate.model], aggr=candidate.aggr, seed=seed)
         title = f"[{number}/{len(runs)}] {candidate.model}, {candidate.label}, seed {seed}"
         try:
-            result = _measure(train(splits, settings, run, verbose=False), splits, settings, run)
+            result = _measure(
+                train(splits, settings, run, terms["data"], verbose=False), splits, settings, run
+            )
         except Exception as error:
             cause = (
                 str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"

@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
-from pcgraph.data import cache, pyg, scene_sources, shapes
+from pcgraph.data import pyg, scene_sources, shapes
 from pcgraph.data.items import Items, Splits
 from pcgraph.errors import InputError, existing, unknown
 from pcgraph.inference import Predictor
+from pcgraph.io.digest import content_key
 from pcgraph.io.formats import READERS
 from pcgraph.io.progress import say
 from pcgraph.training import scene_splits
@@ -32,7 +33,9 @@ def _scenes(data: Any) -> scene_sources.Listing | None:
         return data if isinstance(data, scene_sources.Listing) else None
     path = existing(data)
     found = scene_sources.listing(path) if path.is_dir() or path.suffix.lower() in READERS else None
-    if found is not None and found.classes is not None:
+    if found is not None and (
+        found.classes is not None or ((path / "sequences").is_dir() and found.splits)
+    ):
         return found
     # A stray file beside the class folders does not make them scenes, nor a stray folder shapes.
     as_shapes = shapes.listing(path)
@@ -62,7 +65,9 @@ def open_training(data: Any, settings: Settings) -> Splits:
     names = settings.classes.split() if isinstance(settings.classes, str) else settings.classes
     common = settings.augmentation, settings.validation, [str(name) for name in names or ()]
     if _is_path(data):
-        return shapes.training_splits(existing(data), ShapePreprocessing(settings.points), *common)
+        return shapes.training_splits(
+            existing(data), ShapePreprocessing(settings.points), *common, settings.columns
+        )
     sets = _datasets(data)
     return pyg.training_splits(sets["train"], sets.get("val"), settings.points, *common)
 
@@ -80,7 +85,7 @@ def fingerprint(data: Any) -> str:
             [torch.as_tensor(item.y).sum().item() for item in d] for d in _datasets(data).values()
         ]
         return hashlib.sha256(str(labels).encode()).hexdigest()[:32]
-    return cache.content_key(files)
+    return content_key(files)
 
 
 def _chosen_split(data: Any, found: Mapping[str, Any], split: str | None) -> str:
@@ -118,7 +123,7 @@ def open_test(
     path = existing(data)
     split = _chosen_split(data, shapes.listing(path), split)
     subset = predictor.options.get("class_subset", False)
-    return shapes.test_items(path, split, preprocessing, classes, subset)
+    return shapes.test_items(path, split, preprocessing, classes, subset, settings.columns)
 
 
 def _first(data: Any) -> Any:

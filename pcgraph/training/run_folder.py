@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
 from lightning import Callback, Trainer
 
@@ -16,8 +17,9 @@ from pcgraph.io.progress import say
 from pcgraph.training.settings import Settings, checked
 
 CONFIG, METRICS, CHECKPOINT = "config.yaml", "metrics.csv", "checkpoints/last.ckpt"
+DATA_KEY = "checkpoints/data.txt"
 # The options, and the Trainer's, that belong to one launch and do not shape the run.
-_CIRCUMSTANCES = "workers", "wandb", "cache"
+_CIRCUMSTANCES = "workers", "wandb", "cache", "scheduler"
 _LAUNCH = "accelerator", "devices", "num_nodes", "strategy", "max_time", "enable_progress_bar"
 
 
@@ -38,7 +40,7 @@ def as_config(settings: Settings) -> dict[str, Any]:
     config = {
         option.name: getattr(settings, option.name) for option in dataclasses.fields(settings)
     }
-    config |= {key: references.to_text(config[key]) for key in ("aggr", "pool")}
+    config |= references.to_text(settings.aggr, settings.pool)
     config["trainer"] = {k: v for k, v in settings.trainer.items() if _plain(v) == v}
     return _plain(config)
 
@@ -49,13 +51,31 @@ def lasting(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def refuse_existing(folder: Path) -> None:
+    """A run that failed before its first model has nothing to lose; any other file is kept."""
     if folder.is_file():
         raise InputError(f"{folder}: it is a file, and a run needs a folder")
-    for name in (FILE_NAME, CHECKPOINT, METRICS, CONFIG):
+    is_run = (folder / DATA_KEY).exists()
+    for name in [FILE_NAME] if is_run else [FILE_NAME, CHECKPOINT, METRICS, CONFIG]:
         if (folder / name).exists():
             raise InputError(
                 f"{folder}: it already has {name}. Pass --resume, or choose another --out"
             )
+
+
+def checkpoint_to_resume(folder: Path, data_key: str) -> Path | None:
+    """None where no model has been saved, so that training starts afresh."""
+    if not (folder / FILE_NAME).exists():
+        return None
+    try:
+        torch.load(folder / CHECKPOINT, "cpu", weights_only=True)
+        before = (folder / DATA_KEY).read_text().strip()
+    except Exception as error:
+        raise InputError(
+            f"{folder}: it cannot resume, as {CHECKPOINT} is missing or damaged"
+        ) from error
+    if before != data_key:
+        raise InputError(f"{folder}: it was started on other data, and cannot resume on this")
+    return folder / CHECKPOINT
 
 
 def resumed_options(folder: Path, given: dict[str, Any]) -> dict[str, Any]:
@@ -73,7 +93,7 @@ def resumed_options(folder: Path, given: dict[str, Any]) -> dict[str, Any]:
             )
     code = references.with_user_code(stored, [given.get("aggr"), given.get("pool")], str(folder))
     for name in given.keys() & code.keys():
-        if references.to_text(code[name]) != again[name]:
+        if references.label(code[name]) != references.label(given[name]):
             raise InputError(f"{folder}: it was started with {name} {stored.get(name)!r}")
     kept = lasting(stored)["trainer"]
     kept.pop("max_epochs", None)  # It is stored as `epochs` too.
@@ -85,7 +105,7 @@ class RunRecorder(Callback):
     """After each epoch, brings the run's folder up to date. Only the first process writes."""
 
     def __init__(
-        self, folder: Path, settings: Settings, predictor: Predictor, verbose: bool
+        self, folder: Path, settings: Settings, predictor: Predictor, data_key: str, verbose: bool
     ) -> None:
         self.folder, self.settings, self.predictor, self.verbose = (
             folder,
@@ -94,7 +114,7 @@ class RunRecorder(Callback):
             verbose,
         )
         self.history: list[dict[str, float]] = []
-        self.best = -1.0
+        self.best, self.data_key = -1.0, data_key
 
     def state_dict(self) -> dict[str, Any]:
         return {"history": self.history, "best": self.best}
@@ -105,9 +125,14 @@ class RunRecorder(Callback):
     def on_fit_start(self, trainer: Trainer, learner: Any) -> None:
         trainer.strategy.barrier()  # Every process has now seen the folder as it was.
         if trainer.is_global_zero:
+            write_text(self.folder / DATA_KEY, self.data_key + "\n")
             write_text(
                 self.folder / CONFIG, yaml.safe_dump(as_config(self.settings), sort_keys=False)
             )
+
+    def on_train_start(self, trainer: Trainer, learner: Any) -> None:
+        if trainer.global_step == 0:  # So that there is never a model without a checkpoint.
+            trainer.save_checkpoint(self.folder / CHECKPOINT, weights_only=False)
 
     def on_train_epoch_start(self, trainer: Trainer, learner: Any) -> None:
         learner.scores = {}
@@ -140,7 +165,8 @@ class RunRecorder(Callback):
                 save(self.predictor, self.folder / FILE_NAME)
         if trainer.is_global_zero:
             self._report(row, trainer.max_epochs)
-        trainer.save_checkpoint(self.folder / CHECKPOINT, weights_only=False)
+        if len(self._losses) == trainer.num_training_batches:  # One cut short is done again.
+            trainer.save_checkpoint(self.folder / CHECKPOINT, weights_only=False)
 
     def _report(self, row: dict[str, float], epochs: int | None) -> None:
         write_csv(self.folder / METRICS, self.history)

@@ -17,7 +17,7 @@ from pcgraph.nn import synchronize_batch_norm
 from pcgraph.training import run_folder, tracking
 from pcgraph.training.data_module import DataModule
 from pcgraph.training.learner import Learner
-from pcgraph.training.opening import kind_of, open_test, open_training
+from pcgraph.training.opening import fingerprint, kind_of, open_test, open_training
 from pcgraph.training.settings import Settings, resolve
 from pcgraph.training.trainer import make_trainer, quiet_lightning
 from pcgraph.transforms import Classes
@@ -41,7 +41,9 @@ def model_for(settings: Settings, **shape: Any) -> Model:
     return create_model(settings.model, **shape, **chosen, **settings.model_args)
 
 
-def train(splits: Splits, settings: Settings, folder: Path, verbose: bool = True) -> Predictor:
+def train(
+    splits: Splits, settings: Settings, folder: Path, data_key: str, verbose: bool = True
+) -> Predictor:
     """Train into `folder`, from its checkpoint if it has one. Returns the best model."""
     if splits.task == "classification" and min(settings.batch_size, len(splits.train)) < 2:
         raise InputError("batch norm needs a batch of two or more shapes")
@@ -51,11 +53,11 @@ def train(splits: Splits, settings: Settings, folder: Path, verbose: bool = True
     predictor = Predictor(model, splits.preprocessing, splits.classes, splits.options)
     learner = Learner(model, splits.classes, settings, splits.frequencies, splits.sets)
     callbacks: list[Callback] = [
-        recorder := run_folder.RunRecorder(folder, settings, predictor, verbose)
+        recorder := run_folder.RunRecorder(folder, settings, predictor, data_key, verbose)
     ]
     if settings.wandb:
         callbacks.append(tracking.WandbReporter(recorder, splits))
-    checkpoint = folder / run_folder.CHECKPOINT
+    start = run_folder.checkpoint_to_resume(folder, data_key)
     with quiet_lightning():
         trainer = make_trainer(
             settings.trainer, callbacks, max_epochs=settings.epochs, default_root_dir=folder
@@ -69,7 +71,13 @@ def train(splits: Splits, settings: Settings, folder: Path, verbose: bool = True
                 f"{len(splits.train):,} items to train on and {len(splits.val or ()):,} to validate"
             )
         data = DataModule(settings, splits.train, splits.val)
-        start = checkpoint if checkpoint.exists() else None
+        interval = trainer.val_check_interval
+        if (
+            isinstance(interval, int)
+            and trainer.check_val_every_n_epoch
+            and interval > len(data.train_dataloader())
+        ):
+            raise InputError("trainer: val_check_interval is more than the steps in an epoch")
         trainer.fit(learner, datamodule=data, ckpt_path=start, weights_only=True)
     if not (folder / FILE_NAME).exists():
         raise InputError(f"{folder}: training stopped before its first step, so there is no model")
@@ -86,12 +94,15 @@ def fit(
     """
     folder = Path(out).expanduser()
     options |= {} if model is None else {"model": model}
-    if resume and (folder / run_folder.CONFIG).exists():
+    has_begun = (folder / FILE_NAME).exists() or (
+        model is None and (folder / run_folder.CONFIG).exists()
+    )
+    if resume and has_begun:
         options = run_folder.resumed_options(folder, options)
     else:
         run_folder.refuse_existing(folder)
     settings = settings_for(data, options)
-    return train(open_training(data, settings), settings, folder)
+    return train(open_training(data, settings), settings, folder, fingerprint(data))
 
 
 def test(
@@ -102,6 +113,7 @@ def test(
     aggr: Any = None,
     classes: Any = None,
     label_field: str | None = None,
+    columns: str | None = None,
     cache: str | None = None,
     trainer: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
@@ -112,7 +124,7 @@ def test(
     """
     predictor = run if isinstance(run, Predictor) else load(run, aggr)
     scored = Classes.parse(classes) if classes else predictor.classes
-    settings = Settings(label_field=label_field, cache=cache)
+    settings = Settings(label_field=label_field, columns=columns, cache=cache)
     items = open_test(data, predictor, split, scored, settings)
     if len(items) == 0:
         raise InputError(f"{data}: it has nothing of the model's classes to score")

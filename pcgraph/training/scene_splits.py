@@ -1,38 +1,47 @@
 """Opens scenes for training or scoring, choosing what the settings leave open."""
 
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pcgraph.data import cache, scenes
+from pcgraph.data import cache, prepared, scenes
 from pcgraph.data.items import Splits
+from pcgraph.data.prepared import CachedTile, Variant
 from pcgraph.data.scene_sources import Listing, Source
 from pcgraph.errors import InputError
 from pcgraph.inference import Predictor
-from pcgraph.io.progress import progress, say
-from pcgraph.superpoints import spacing
+from pcgraph.io.digest import content_key
+from pcgraph.io.progress import say
+from pcgraph.tiling.runners import Runner
 from pcgraph.training.settings import Settings
 from pcgraph.transforms import Classes, ScenePreprocessing, attributes
 
 _FEWEST_VOXELS = 2  # For batch norm.
-_SPARSEST = 12  # In voxels: a thinned copy with a wider spacing has no shapes left to learn.
 
 
-def _preprocessing(sources: list[Source], settings: Settings, folder: Path) -> ScenePreprocessing:
+def _sources(found: Listing, split: str, settings: Settings) -> list[Source]:
+    """With absolute paths, for a cluster's workers."""
+    return [
+        replace(
+            source, files=tuple(file.absolute() for file in source.files), columns=settings.columns
+        )
+        for source in found.splits.get(split, [])
+    ]
+
+
+def _preprocessing(sources: list[Source], settings: Settings, runner: Runner) -> ScenePreprocessing:
     """Fills in `settings.voxel` and `settings.features` from the data where they are not given."""
     if settings.voxel is None or settings.features is None:
-        surveys = [
-            scenes.survey(source, folder) for source in progress(sources, "Measuring scenes")
-        ]
-        surveys = [survey for survey in surveys if survey.points > 1] or surveys
+        jobs = [(source, cache.folder(settings.cache)) for source in sources]
+        surveys = runner.results(prepared.survey, jobs, "Measuring scenes")
+        surveys = [survey for survey in surveys if survey["points"] > 1] or surveys
         if settings.voxel is None:
-            voxels = [survey.voxel for survey in surveys]
-            settings.voxel = float(np.quantile(voxels, 0.5, method="higher"))
+            settings.voxel = float(np.quantile([s["voxel"] for s in surveys], 0.5, method="higher"))
         if settings.features is None:
-            usual = attributes.SOURCES
             settings.features = [
-                n for n in usual if all(n in survey.features for survey in surveys)
+                n for n in attributes.USUAL if all(n in s["features"] for s in surveys)
             ]
     features = tuple(dict.fromkeys([*settings.features, *settings.optional_features]))
     superpoints = settings.regularization, settings.min_size
@@ -40,8 +49,20 @@ def _preprocessing(sources: list[Source], settings: Settings, folder: Path) -> S
     return ScenePreprocessing(settings.voxel, features, optional, settings.points, *superpoints)
 
 
-def _classes(train: list[scenes.LabelledScene], found: Listing, settings: Settings) -> Classes:
-    codes = sorted({int(code) for scene in train for code in scene.codes if code >= 0})
+def _prepared(
+    sources: Sequence[Source],
+    preprocessing: ScenePreprocessing,
+    settings: Settings,
+    runner: Runner,
+    variants: Sequence[Variant | None] = (None,),
+) -> list[list[CachedTile]]:
+    shared = preprocessing, settings.label_field, cache.folder(settings.cache)
+    jobs = [(source, *shared, variant) for source in sources for variant in variants]
+    return runner.results(prepared.prepare, jobs, "Preparing scenes")
+
+
+def _classes(train: list[CachedTile], found: Listing, settings: Settings) -> Classes:
+    codes = sorted({code for tile in train for code in tile.codes})
     if settings.classes:
         return Classes.parse(settings.classes)
     if found.classes is None and len(codes) < 2:
@@ -52,42 +73,42 @@ def _classes(train: list[scenes.LabelledScene], found: Listing, settings: Settin
 def training_splits(found: Listing, settings: Settings) -> Splits:
     if "train" not in found.splits:
         raise InputError(f"there are no scenes to train on, only {' and '.join(found.splits)}")
-    folder = cache.folder(settings.cache)
-    sources = found.splits["train"]
-    preprocessing = _preprocessing(sources, settings, folder)
-
-    def load(source: Source, variant: Any = None) -> scenes.LabelledScene:
-        return scenes.load_scene(source, preprocessing, settings.label_field, folder, variant)
-
-    train = [load(source) for source in progress(sources, "Preparing scenes")]
-    val = [load(source) for source in found.splits.get("val", [])]
-    classes, options = _classes(train, found, settings), {"label_field": settings.label_field}
-    held: dict[str, Any] = {}
-    if "val" not in found.splits and settings.validation > 0:
-        if settings.thinning:
-            raise InputError("thinning needs a val folder: its copies would cover held-out strips")
-        share, train = min(settings.validation, 0.25), [scene for scene in train if len(scene)]
-        val = [scene.part("val", share) for scene in train]
-        train = [scene.part("train", share) for scene in train]
-        held = {
-            "held_out": {"share": share, "scenes": [cache.content_key(s.files) for s in sources]}
-        }
-    copies = [(number, share, settings.relief) for number, share in enumerate(settings.thinning)]
-    thinned = (load(source, copy) for source in progress(sources, "Thinning") for copy in copies)
-    train += [copy for copy in thinned if spacing(copy.scene.pos) < _SPARSEST * preprocessing.voxel]
-    train = [scene for scene in train if len(scene) >= _FEWEST_VOXELS]
-    sets = scenes.label_sets(train, classes) if train else None
+    needs_strips = "val" not in found.splits and settings.validation > 0
+    if needs_strips and settings.thinning:
+        raise InputError("thinning needs a val folder: its copies would cover held-out strips")
+    sources, copies = _sources(found, "train", settings), enumerate(settings.thinning)
+    variants = [Variant(number, share, settings.relief) for number, share in copies]
+    with Runner(scheduler=settings.scheduler) as runner:
+        preprocessing = _preprocessing(sources, settings, runner)
+        train, val = (
+            [
+                tile
+                for own in _prepared(listed, preprocessing, settings, runner, each)
+                for tile in own
+            ]
+            for listed, each in (
+                (sources, [None, *variants]),
+                (_sources(found, "val", settings), [None]),
+            )
+        )
+    classes = _classes(train, found, settings)
+    options: dict[str, Any] = {"label_field": settings.label_field}
+    if needs_strips:
+        share = min(settings.validation, 0.25)
+        train, val = ([tile.part(split, share) for tile in train] for split in ("train", "val"))
+        options["held_out"] = {"share": share, "scenes": [content_key(s.files) for s in sources]}
+    train = [tile for tile in train if tile.voxels >= _FEWEST_VOXELS]
+    sets = scenes.label_sets(train, classes)
     crops = scenes.Crops(train, preprocessing, classes, sets)
-    if sets is None or not crops.totals().any():
+    if not crops.totals.any():
         raise InputError(f"no training point has any of the codes in {classes.as_dict()}")
     crops.augmentation = settings.augmentation
-    frequencies = crops.totals() @ (sets / sets.sum(1, keepdims=True))
+    frequencies = crops.totals.sum(0) @ (sets / sets.sum(1, keepdims=True))
     for name in np.array(classes.names)[frequencies == 0]:
         say(f"no training point is of class {name}")
     pieces = scenes.Pieces(val, preprocessing, classes)
-    validation = pieces if len(pieces) else None
     sizes = preprocessing.channels, 3, frequencies, sets
-    return Splits("segmentation", classes, preprocessing, crops, validation, *sizes, options | held)
+    return Splits("segmentation", classes, preprocessing, crops, pieces or None, *sizes, options)
 
 
 def has_strips(found: Listing, predictor: Predictor, split: str | None) -> bool:
@@ -95,7 +116,7 @@ def has_strips(found: Listing, predictor: Predictor, split: str | None) -> bool:
     cut = predictor.options.get("held_out", {}).get("scenes", ())
     if (split or "test") in found.splits or split not in (None, "val", "test"):
         return False
-    return any(cache.content_key(source.files) in cut for source in found.splits.get("train", []))
+    return any(content_key(source.files) in cut for source in found.splits.get("train", []))
 
 
 def test_items(
@@ -104,10 +125,15 @@ def test_items(
     """Of a scene that the model was trained on without a val folder, only its strip is scored."""
     preprocessing, held = predictor.preprocessing, predictor.options.get("held_out", {})
     assert isinstance(preprocessing, ScenePreprocessing)
-    field, loaded = settings.label_field or predictor.options.get("label_field"), []
-    sources = found.splits.get(split or "test", found.splits.get("train", []))
-    for source in progress(sources, "Preparing scenes"):
-        scene = scenes.load_scene(source, preprocessing, field, cache.folder(settings.cache))
-        was_cut = cache.content_key(source.files) in held.get("scenes", ()) and len(scene)
-        loaded.append(scene.part(split or "test", held["share"]) if was_cut else scene)
-    return scenes.Pieces(loaded, preprocessing, classes)
+    settings = replace(
+        settings, label_field=settings.label_field or predictor.options.get("label_field")
+    )
+    split, tiles = split or "test", []
+    sources = _sources(found, split if split in found.splits else "train", settings)
+    with Runner() as runner:
+        for source, own in zip(
+            sources, _prepared(sources, preprocessing, settings, runner), strict=True
+        ):
+            was_cut = content_key(source.files) in held.get("scenes", ())
+            tiles += [tile.part(split, held["share"]) if was_cut else tile for tile in own]
+    return scenes.Pieces(tiles, preprocessing, classes)

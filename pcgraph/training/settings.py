@@ -25,6 +25,7 @@ class Settings:
     pool: Any = _option(None, "aggregation for global pooling")
     model_args: dict[str, Any] = _option({}, "the model's own sizes, as in --model_args.k 10")
     classes: Any = _option(None, "scenes: name=code,code ...; shapes: the names to keep")
+    columns: str | None = _option(None, "the columns of text files, such as id,x,y,z,label")
     seed: int = _option(0, "seeds the weights, the order and the augmentation", 0, 2**32 - 1)
 
     epochs: int = _option(30, "passes over the training data", 1)
@@ -45,11 +46,14 @@ class Settings:
     )
     features: list[str] | None = _option(
         None,
-        "scenes: fields to learn from; by default those of returns, intensity, color in all files",
+        "scenes: fields to learn from; by default returns and color, if all have them",
     )
     optional_features: list[str] = _option([], "scenes: further features, which a file may lack")
     regularization: float | None = _option(None, "spg: larger values give larger superpoints", 0)
     min_size: int = _option(10, "spg: the fewest voxels in a superpoint", 1)
+    scheduler: str | None = _option(
+        None, "scenes: the address of a Dask cluster to prepare them on"
+    )
     cache: str | None = _option(None, "scenes: where prepared scenes are kept")
 
     stretch: float = _option(0.3, "scale each axis by up to 1 + this, or its inverse", 0)

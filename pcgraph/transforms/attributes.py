@@ -1,5 +1,6 @@
 """A file's fields as a network's features, on one scale whatever the sensor. Zero means unknown."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,28 +17,34 @@ SOURCES = {
 }
 
 
+# Intensity is left to be asked for: it did not help on the same survey, and hurt on another.
+USUAL = "returns", "color"
+
+
 def fields_of(feature: str) -> tuple[str, ...]:
     return SOURCES.get(feature, (feature,))
 
 
 def available(cloud: PointCloud) -> list[str]:
     """The usual features that `cloud` has and that vary. Other fields may leak its labels."""
-    present = (name for name, fields in SOURCES.items() if all(map(cloud.find, fields)))
+    present = (name for name in USUAL if all(map(cloud.find, SOURCES[name])))
     return [name for name in present if len(cloud) and np.ptp(cloud.field(SOURCES[name][-1])) > 0]
 
 
-def _columns(feature: str, values: list[np.ndarray]) -> list[np.ndarray]:
+def _columns(feature: str, values: list[np.ndarray], usual: list[np.ndarray]) -> list[np.ndarray]:
+    """`usual` is a sample of the same fields over the whole file."""
     if feature == "returns":
         number, count = values
         return [count > 1, number < count]
     if feature == "intensity":  # Relative to the file's median, as sensors differ a hundredfold.
-        strength = values[0] - min(values[0].min(), 0)
-        typical = np.median(strength[strength > 0]) if strength.any() else 0
-        return [np.log(strength / typical + 0.1).clip(max=2) if typical else strength]
+        typical = np.median(usual[0][usual[0] > 0]) if usual[0].max() > 0 else 0
+        return [
+            np.log(values[0].clip(min=0) / typical + 0.1).clip(max=2) if typical else 0 * values[0]
+        ]
     if feature == "color":
-        brightest = max(channel.max() for channel in values)
+        brightest = max(channel.max() for channel in usual)
         full = 1 if brightest <= 1 else 255 if brightest <= 255 else 65535
-        return [channel / full - 0.5 * (brightest > 0) for channel in values]
+        return [(channel / full).clip(max=1) - 0.5 * (brightest > 0) for channel in values]
     return [np.arcsinh(values[0])]
 
 
@@ -51,20 +58,31 @@ def check(cloud: PointCloud, needed: Sequence[str]) -> None:
         raise InputError(f"{cloud.name}: the model needs {' and '.join(missing)}, which it lacks")
 
 
-def read(cloud: PointCloud, features: Sequence[str], optional: Sequence[str] = ()) -> np.ndarray:
+def _numbers(cloud: PointCloud, feature: str) -> list[np.ndarray]:
+    values = [cloud.field(name) for name in fields_of(feature)]
+    if any(column.ndim != 1 or column.dtype.kind not in "iufb" for column in values):
+        raise InputError(f"{cloud.name}: {feature} must be one number for each point")
+    return [np.nan_to_num(column.astype(np.float32), posinf=0, neginf=0) for column in values]
+
+
+@functools.cache
+def _say_once(message: str) -> None:
+    say(message)
+
+
+def read(
+    cloud: PointCloud, features: Sequence[str], optional: Sequence[str], sample: PointCloud
+) -> np.ndarray:
     """`[points, channels]`. An `optional` feature that the file lacks is zeros."""
     columns: list[np.ndarray] = []
     for feature in features:
         names = fields_of(feature)
-        if len(cloud) == 0 or (feature in optional and not all(map(cloud.find, names))):
+        if not sample.finite().any() or (feature in optional and not all(map(cloud.find, names))):
             columns += [np.zeros(len(cloud))] * len(names)
             continue
-        values = [cloud.field(name) for name in names]
-        if any(column.ndim != 1 or column.dtype.kind == "O" for column in values):
-            raise InputError(f"{cloud.name}: {feature} must be one number for each point")
-        if feature not in optional and not any(column.any() for column in values):
-            say(f"{cloud.name}: its {feature} is all zero, so the model goes without")
-        columns += _columns(
-            feature, [np.nan_to_num(v.astype(np.float32), posinf=0, neginf=0) for v in values]
-        )
+        values = _numbers(cloud, feature)
+        usual = values if sample is cloud else _numbers(sample, feature)
+        if feature not in optional and not any(column.any() for column in usual):
+            _say_once(f"{cloud.name}: its {feature} is all zero, so the model goes without")
+        columns += _columns(feature, values, usual)
     return np.array(columns, np.float32).reshape(len(columns), len(cloud)).T

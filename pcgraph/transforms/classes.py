@@ -7,6 +7,8 @@ import numpy as np
 
 from pcgraph.errors import InputError
 
+MOST_CODES = 256
+
 # `{"vegetation": [3, 4, 5]}`, or `["vegetation=3,4,5"]` as on the command line.
 ClassSpec = Mapping[str, int | str | Sequence[int]] | Sequence[str]
 
@@ -57,6 +59,9 @@ class Classes:
 
     def as_dict(self) -> dict[str, list[int]]:
         return {name: list(codes) for name, codes in zip(self.names, self.codes, strict=True)}
+
+    def by_code(self) -> dict[int, str]:
+        return {code: name for name, codes in self.as_dict().items() for code in codes}
 
     @property
     def written(self) -> np.ndarray:

@@ -11,8 +11,9 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pcgraph.io import PointCloud
+from pcgraph.io.chunks import Whole
 from pcgraph.io.units import finite_points
-from pcgraph.superpoints import Neighbourhoods, SuperpointGraph, heights, prune
+from pcgraph.superpoints import Neighbourhoods, SuperpointGraph, prune
 from pcgraph.superpoints.ground import cell_size
 from pcgraph.superpoints.pruning import Voxels
 from pcgraph.transforms import attributes
@@ -20,8 +21,8 @@ from pcgraph.transforms.augment import Augmentation
 from pcgraph.transforms.crops import CropIndex
 
 _GEOMETRY_CHANNELS = 10
-# The most voxels that a superpoint model labels at once; it bounds the network's memory.
-_LARGEST_CORE = 1_000_000
+# The most voxels that a superpoint model sees at once; it bounds the network's memory.
+_LARGEST_PIECE = 4_000_000
 
 
 class Scene(NamedTuple):
@@ -71,6 +72,11 @@ class ScenePreprocessing:
         return tuple(name for feature in needed for name in attributes.fields_of(feature))
 
     @property
+    def used_fields(self) -> tuple[str, ...]:
+        """`fields`, and those that are used where a file has them."""
+        return tuple(name for feature in self.features for name in attributes.fields_of(feature))
+
+    @property
     def channels(self) -> int:
         return _GEOMETRY_CHANNELS + sum(map(attributes.width, self.features))
 
@@ -78,28 +84,40 @@ class ScenePreprocessing:
     def cell(self) -> float:
         return cell_size(self.voxel)
 
-    def from_arrays(self, xyz: np.ndarray, values: np.ndarray) -> tuple[Scene, Voxels]:
-        voxels = prune(xyz, self.voxel)
-        found = np.stack(heights(voxels.pos, self.cell), axis=1)
+    def attributes(self, cloud: PointCloud, whole: Whole) -> np.ndarray:
+        return attributes.read(cloud, self.features, self.optional, whole.sample)
+
+    def from_arrays(
+        self, xyz: np.ndarray, values: np.ndarray, corner: np.ndarray | None
+    ) -> tuple[Scene, Voxels]:
+        voxels = prune(xyz, self.voxel, corner)
+        found = np.stack(voxels.heights(self.voxel), axis=1)
         return Scene(voxels.pos, found, voxels.mean(values)), voxels
 
-    def from_cloud(self, cloud: PointCloud) -> tuple[Scene, np.ndarray]:
+    def from_cloud(self, cloud: PointCloud, whole: Whole | None = None) -> tuple[Scene, np.ndarray]:
         """The scene, and each point's voxel (-1 where the point is not finite)."""
         attributes.check(cloud, self.fields)
-        rows, xyz = finite_points(cloud)
-        scene, voxels = self.from_arrays(
-            xyz, attributes.read(cloud, self.features, self.optional)[rows]
-        )
+        whole = whole or Whole.of(cloud)
+        rows, xyz, corner = finite_points(cloud, whole.corner)
+        scene, voxels = self.from_arrays(xyz, self.attributes(cloud, whole)[rows], corner)
         owner = np.full(len(cloud), -1)
         owner[rows] = voxels.owner
         return scene, owner
 
-    def pieces(self, index: CropIndex) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Overlapping sets of voxels, each with the places in it of those that it alone labels."""
-        most = max(1, self.points // 2) if self.regularization is None else _LARGEST_CORE
-        for core in index.cores(most):
-            rows = index.around(core, self.points if self.regularization is None else most * 5 // 4)
-            yield rows, rows.searchsorted(core)
+    @property
+    def _piece_size(self) -> int:
+        return self.points if self.regularization is None else _LARGEST_PIECE
+
+    def cores(self, index: CropIndex) -> Iterator[np.ndarray]:
+        """Cut a scene's voxels into the sets that are labelled together."""
+        size = self._piece_size
+        share = 1 if len(index.xy) <= size else 0.5 if self.regularization is None else 0.8
+        return index.cores(max(1, int(share * size)))
+
+    def piece(self, index: CropIndex, core: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The voxels that the model sees to label `core`, and the core's places among them."""
+        rows = index.around(core, self._piece_size)
+        return rows, core if len(rows) == len(index.xy) else rows.searchsorted(core)
 
     def _features(self, scene: Scene, local: Neighbourhoods) -> Tensor:
         shape, normals, deviations = local.geometry

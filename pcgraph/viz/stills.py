@@ -1,18 +1,16 @@
 """Still pictures of a scene from above."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from pcgraph.io.output import atomic
+from pcgraph.viz.colouring import Colouring
 
-_USUAL = {"ground": "#c9a66b", "vegetation": "#3f9b4f", "building": "#d1495b", "other": "#4a7fb5"}
-_IGNORED = "#c8c8c8"
+ENDINGS = ".png", ".jpg", ".pdf", ".svg"
 _MOST_PIXELS = 1400
 
 
@@ -38,39 +36,28 @@ def _highest_points(xyz: np.ndarray) -> np.ndarray:
     return image
 
 
-def top_down(
-    xyz: np.ndarray, panels: Mapping[str, np.ndarray], names: Sequence[str], path: str | Path
-) -> None:
-    """Save a panel for each title and labels. Labels are numbers into `names`, or -1 for none."""
-    palette = colormaps["tab20"]
-    colours = [
-        to_rgb(_USUAL.get(name, palette(2 * n % 20 + n // 10 % 2))) for n, name in enumerate(names)
-    ]
+def top_down(xyz: np.ndarray, panels: Mapping[str, Colouring], path: str | Path) -> None:
     image = _highest_points(xyz)
     seen = image >= 0
     # Darken where the surface falls away to the south-east, so that edges show.
     z = np.full(image.shape, np.nan)
     z[seen] = xyz[image[seen], 2]
     fall = np.nan_to_num(np.roll(z, (-1, 1), (0, 1)) - z)
-    shade = 0.92 - 0.2 * np.tanh(fall / (np.quantile(np.abs(fall), 0.8) or 1))
-    figure = Figure(figsize=(5 * len(panels), 5.4), layout="constrained")
-    for axes, (title, labels) in zip(
+    shade = 0.95 - 0.15 * np.tanh(fall / (np.quantile(np.abs(fall), 0.8) or 1))
+    side = 9 if len(panels) == 1 else 5
+    figure = Figure(figsize=(side * len(panels), side + 0.6), layout="constrained")
+    for axes, (title, colouring) in zip(
         figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
     ):
         picture = np.ones((*image.shape, 3))
-        picture[seen] = (
-            np.array([*colours, to_rgb(_IGNORED)])[labels[image[seen]]] * shade[seen, None]
-        )
+        picture[seen] = colouring.palette[colouring.shades[image[seen]]] * shade[seen, None]
         axes.imshow(picture.clip(0, 1), origin="lower", interpolation="nearest")
         axes.set_title(title, parse_math=False)
         axes.set_axis_off()
-    entries = list(zip(names, colours, strict=True))
-    if any((labels < 0).any() for labels in panels.values()):
-        entries.append(("ignored", to_rgb(_IGNORED)))
-    handles, texts = [Patch(color=colour) for _, colour in entries], [name for name, _ in entries]
-    legend = figure.legend(
-        handles, texts, loc="outside lower center", ncols=min(len(texts), 5), frameon=False
-    )
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+        if colouring.legend:
+            handles = [Patch(color=colouring.palette[number]) for number in colouring.legend]
+            below = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "frameon": False}
+            legend = axes.legend(handles, colouring.legend.values(), ncols=side // 2 + 1, **below)
+            for text in legend.get_texts():
+                text.set_parse_math(False)
     save_figure(figure, path)

@@ -15,7 +15,7 @@ import torch
 from harness import describe_machine, duration, real_scene, row, seconds, table
 
 import pcgraph
-from pcgraph.inference.files import labelled
+from pcgraph.inference.files import Request, classify_file
 from pcgraph.metrics import histograms, oracle
 from pcgraph.superpoints import Neighbourhoods, energy, partition
 from pcgraph.transforms import Classes
@@ -74,14 +74,7 @@ def pgeof_features(points):
 
 
 def prediction(path, out, usual):
-    predictor = pcgraph.load("aerial")
-
-    def whole():
-        cloud = pcgraph.read(path)
-        pcgraph.write(
-            out, labelled(cloud, predictor.segment(cloud), "classification", False, False)
-        )
-
+    whole = partial(classify_file, path, out, Request())
     own, profile = seconds(whole, budget=6), cProfile.Profile()
     for _ in range(3):
         profile.runcall(whole)

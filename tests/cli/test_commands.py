@@ -219,10 +219,17 @@ def test_a_code_too_large_for_the_format(cli, scene_run, towns, tmp_path):
 
 
 def test_public_files_keep_all_but_their_labels(cli, formats, tmp_path):
-    for source in [*formats.glob("la[sz]/*"), *formats.glob("ply/*")]:
+    for source in [
+        *formats.glob("la[sz]/*"),
+        *formats.glob("ply/*"),
+        *formats.glob("pcd/*"),
+        *formats.glob("text/*"),
+    ]:
         assert cli("predict", source, "--out", tmp_path / source.name)[0] == 0, source
         before, after = pcgraph.read(source), pcgraph.read(tmp_path / source.name)
-        assert set(after.fields.pop("classification")) <= {1, 2, 3, 4, 5, 6}
+        assert np.array_equal(
+            np.isin(after.fields.pop("classification"), range(1, 7)), after.finite()
+        )
         before.fields.pop("classification", None)
         np.testing.assert_equal(
             (after.xyz, after.fields, after.crs), (before.xyz, before.fields, before.crs)

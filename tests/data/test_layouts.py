@@ -7,7 +7,7 @@ import torch
 
 import pcgraph
 from pcgraph import InputError, PointCloud
-from pcgraph.data import scenes
+from pcgraph.data import prepared, scenes
 from pcgraph.data.batches import Steps
 from pcgraph.data.generated import town
 from pcgraph.training.opening import open_training
@@ -96,14 +96,14 @@ def test_scannet_never_learns_from_the_colours_of_its_labels(tmp_path):
         *[0] * 18,
         50,
     ]
-    assert splits.val.totals().sum() == 100
+    assert splits.val.totals.sum() == 100
 
 
 def test_semantic3d(tmp_path):
     np.savetxt(tmp_path / "scan.txt", _room(90, 4), "%.3f")
     np.savetxt(tmp_path / "scan.labels", np.repeat([0, 1, 8], 30), "%d")
-    splits = _open(tmp_path, validation=0)
-    assert splits.preprocessing.features == ("intensity", "color")
+    splits = _open(tmp_path, validation=0, features=["intensity", "color"])
+    assert splits.preprocessing.fields == ("intensity", "red", "green", "blue")
     assert splits.frequencies.tolist() == [30, *[0] * 6, 30]
     np.savetxt(tmp_path / "scan.labels", [1, 2], "%d")
     with pytest.raises(InputError, match=r"scan\.labels: it has 2 labels for 90 points"):
@@ -113,9 +113,7 @@ def test_semantic3d(tmp_path):
 def test_the_cache_follows_content_and_settings(towns, tmp_path, monkeypatch):
     data, options = shutil.copytree(towns, tmp_path / "data"), {"cache": str(tmp_path / "cache")}
     first, reads = _open(data, **options), []
-    monkeypatch.setattr(
-        "pcgraph.data.scene_sources.read", lambda p: reads.append(p) or pcgraph.read(p)
-    )
+    monkeypatch.setattr("pcgraph.io.chunks.read", lambda p, _: reads.append(p) or pcgraph.read(p))
     (data / "train" / "town.laz").rename(data / "train" / "moved.laz")
     assert (_open(data, **options).frequencies == first.frequencies).all() and not reads
     assert _open(data, voxel=1.0, **options).preprocessing.voxel == 1 and len(reads) == 2
@@ -124,25 +122,32 @@ def test_the_cache_follows_content_and_settings(towns, tmp_path, monkeypatch):
 
 
 def test_strips_share_no_point_and_lose_none(towns):
-    (scene,) = _open(towns).train.scenes
-    parts = [scene.part(split, 0.1) for split in ("train", "val", "test")]
-    assert (
-        sum(map(len, parts))
-        == len(np.unique(np.concatenate([p.scene.pos for p in parts]), axis=0))
-        == len(scene)
-    )
-    assert len(parts[1]) == pytest.approx(len(scene) / 10, abs=1)
+    (tile,) = _open(towns).train.tiles
+    parts = [tile.part(split, 0.1).open().scene.pos for split in ("train", "val", "test")]
+    assert sum(map(len, parts)) == len(np.unique(np.concatenate(parts), axis=0)) == tile.voxels
+    assert len(parts[1]) == pytest.approx(tile.voxels / 10, abs=1)
+
+
+def test_a_scene_larger_than_memory_is_cached_as_tiles(towns, tmp_path, monkeypatch):
+    whole = _open(towns, voxel=0.2)
+    monkeypatch.setattr("pcgraph.io.chunks.CHUNK_POINTS", 5_000)
+    monkeypatch.setattr("pcgraph.data.prepared.points_within", lambda _: 12_000)
+    monkeypatch.setattr("pcgraph.data.prepared._OPEN_VOXELS", 15_000)
+    tiled = _open(towns, voxel=0.2, cache=str(tmp_path))
+    assert len(tiled.train.tiles) > 2 and (tiled.frequencies == whole.frequencies).all()
+    assert all(tiled.train.get(index, None).y.any() for index in range(8))
+    assert sum(len(tile.counts) for tile in prepared._open.values()) <= 15_000
 
 
 def test_a_shared_code_is_a_set_of_classes(towns):
     splits = _open(towns, classes=["other=5,1", "tree=5", "ground=2"])
     assert splits.sets.astype(int).tolist() == [[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0]]
-    assert (splits.train.totals() > 0).tolist() == [True, False, True, True]
+    assert (splits.train.totals.sum(0) > 0).tolist() == [True, False, True, True]
 
 
 @pytest.mark.parametrize("model", ["dgcnn-light", "spg"])
 def test_pieces_count_each_point_once(towns, model, monkeypatch):
-    monkeypatch.setattr("pcgraph.transforms.scenes._LARGEST_CORE", 700)
+    monkeypatch.setattr("pcgraph.transforms.scenes._LARGEST_PIECE", 700)
     pieces = _open(towns, model, points=500).val
     assert isinstance(pieces, scenes.Pieces) and len(pieces) > 2
     counted = sum(pieces.get(index, None).y.sum(0) for index in range(len(pieces)))
@@ -153,7 +158,7 @@ def test_pieces_count_each_point_once(towns, model, monkeypatch):
 
 
 def test_a_crop_is_the_nearest_points_from_above(towns):
-    pos = _open(towns).train.scenes[0].scene.pos
+    pos = _open(towns).train.tiles[0].open().scene.pos
     distances = np.linalg.norm(pos[:, :2] - pos[77, :2], axis=1)
     assert distances[CropIndex(pos).around(np.array([77]), 900)].max() == pytest.approx(
         np.sort(distances)[899]

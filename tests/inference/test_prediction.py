@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 import pcgraph
 from pcgraph import InputError, PointCloud
 from pcgraph.data import generated
+from pcgraph.nn.aggr import TopKMean
 
 
 def _edited(run, path, change):
@@ -89,7 +90,7 @@ def test_shifting_or_shuffling_a_scene_changes_no_label(scene_run):
 def test_a_scene_in_pieces_is_labelled_nearly_as_a_whole(scene_run, monkeypatch):
     model, cloud = pcgraph.load(scene_run), generated.town(5, 100, 4)
     whole = model.predict(cloud)
-    monkeypatch.setattr("pcgraph.transforms.scenes._LARGEST_CORE", 10_000)
+    monkeypatch.setattr("pcgraph.transforms.scenes._LARGEST_PIECE", 10_000)
     result = model.segment(cloud)
     assert (result.codes == whole).mean() > 0.99
     assert np.array_equal(np.unique(result.superpoints), np.arange(result.superpoints.max() + 1))
@@ -142,3 +143,13 @@ def test_the_packaged_model_on_real_tiles(real_data):
         cloud.xyz[order] + [5e6, -3e6, 800], {k: v[order] for k, v in cloud.fields.items()}
     )
     assert (model.predict(moved) != codes[order]).mean() < 0.005
+
+
+def test_two_aggregations_of_one_name_stay_apart(tmp_path):
+    local, pool = TopKMean(2), TopKMean(8)
+    trained = pcgraph.fit(
+        generated.shapes(10, 32), "pcnn-light", out=tmp_path, epochs=1, aggr=local, pool=pool
+    )
+    assert trained.model.pool.aggr_module.function.k == 8
+    with pytest.raises(InputError, match=r"TopKMean#1 and .*TopKMean#2"):
+        pcgraph.load(tmp_path, aggr=local)

@@ -64,7 +64,7 @@ def test_a_value_that_does_not_fit_is_never_wrapped(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["in.las"]
 
 
-@pytest.mark.parametrize("ending", [".las", ".laz", ".ply", ".off"])
+@pytest.mark.parametrize("ending", [".las", ".laz", ".ply", ".pcd", ".pts", ".off"])
 @pytest.mark.parametrize("kept", [0, 0.5, 0.95])
 def test_a_file_cut_short_is_refused_by_name(tmp_path, ending, kept):
     path = tmp_path / f"cut{ending}"
@@ -131,9 +131,11 @@ def test_public_files(formats, tmp_path):
     listed = json.loads((formats / "manifest.json").read_text())["files"]
     for entry in listed:
         path = formats / entry["path"]
-        if path.suffix.lower() not in READERS:
+        if path.suffix == ".label":  # Read with its sweep.
             continue
         cloud = pcgraph.read(path)
+        is_mesh = READERS[path.suffix.lower()] == "mesh"
+        assert is_mesh or len(cloud) == entry["n_points"], path
         if len(cloud):
             bounds = cloud.xyz[cloud.finite()].min(0), cloud.xyz[cloud.finite()].max(0)
             np.testing.assert_allclose(
@@ -142,7 +144,7 @@ def test_public_files(formats, tmp_path):
         if path.suffix in WRITERS:
             pcgraph.write(tmp_path / path.name, cloud)
             again = pcgraph.read(tmp_path / path.name)
-            assert len(cloud) == entry["n_points"] and again.crs == cloud.crs, path
+            assert again.crs == cloud.crs, path
             np.testing.assert_equal(
                 (again.xyz, again.fields, again.faces), (cloud.xyz, cloud.fields, cloud.faces)
             )

@@ -1,5 +1,6 @@
 import copy
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -165,3 +166,24 @@ def test_code_in_a_file_and_mistakes(tmp_path, cloud):
     for aggr, message in mistakes.items():
         with pytest.raises(InputError, match=message):
             GlobalPool(aggr=aggr)(torch.ones(3, 1))
+
+
+@pytest.mark.parametrize("source", ["generator", "numpy"])
+def test_random_numbers_from_elsewhere_get_right_gradients(cloud, source):
+    draw = np.random.default_rng(0).random if source == "generator" else np.random.random_sample
+    layer = EdgeConv(
+        nn.Linear(8, 6, bias=False), lambda m: (m * torch.tensor(draw(m.shape))).sum(1)
+    )
+    out = layer.double()(*cloud).sum()
+    out.backward()
+    torch.testing.assert_close((layer.nn.weight * layer.nn.weight.grad).sum(), out)
+
+
+def test_arguments_nested_lists_and_one_module_for_two_layers(cloud):
+    x, _, pos = cloud
+    scaled = GlobalPool(aggr=lambda m, gain=1: gain * m.sum(1), aggr_kwargs={"gain": 3})
+    torch.testing.assert_close(scaled(x)[0], 3 * x.sum(0))
+    assert GlobalPool(aggr=["max", ["inverse-distance", "mean"]])(x, pos=pos).shape == (1, 12)
+    module = BUILT_IN["attention"](4)
+    first, second = (GlobalPool(aggr=module).aggr_module.function for _ in range(2))
+    assert first is module and second.score.weight is not module.score.weight

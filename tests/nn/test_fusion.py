@@ -150,3 +150,23 @@ def test_dropout_still_drops():
 def test_a_network_of_the_wrong_width_is_named():
     with pytest.raises(ValueError, match=r"takes 7 channels, but its input has 3 \+ 3"):
         EdgeConv(mlp([7, 8]))(torch.randn(5, 3), torch.zeros(2, 3).long())
+
+
+def test_what_the_kernels_cannot_do_is_refused_or_left_to_the_plain_path():
+    class Shortens(nn.Module):
+        def forward(self, rows):
+            return rows[:10]
+
+    x = torch.randn(50, 3, requires_grad=True)
+    edges, layer = ops.knn_graph(x, 5), EdgeConv(nn.Linear(6, 4))
+    with pytest.raises(RuntimeError, match="no second derivatives"):
+        torch.autograd.grad(layer(x, edges).sum(), x, create_graph=True)
+    with pytest.raises(ValueError, match="one row for each edge"):
+        EdgeConv(nn.Sequential(nn.Linear(6, 4), Shortens(), nn.Linear(4, 4)))(x, edges)
+    assert "half precision" in layer.bfloat16().path().reason
+
+
+def test_under_torch_compile():
+    layer, x = EdgeConv(mlp([6, 8, 8], 0.2)).double(), torch.randn(50, 3).double()
+    edges, compiled = ops.knn_graph(x, 5), torch.compile(copy.deepcopy(layer), backend="aot_eager")
+    assert_agree(trace(compiled, x, edges), trace(layer, x, edges))

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from pcgraph.superpoints import default_voxel, heights, prune, spacing
+from pcgraph.io.spacing import spacing
+from pcgraph.superpoints import default_voxel, heights, prune
 
 RANDOM = np.random.default_rng(0)
 

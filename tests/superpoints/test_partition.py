@@ -77,7 +77,7 @@ def test_it_finds_a_planted_partition_on_any_number_of_threads(quadrants, thread
 
 @pytest.mark.parametrize("size", [30, 300])
 def test_a_size_can_be_asked_for(size):
-    labels = partition_cloud(town(side=75), size=size).labels
+    labels = partition_cloud(town(side=75), size=size)
     assert len(labels) / (labels.max() + 1) == pytest.approx(size, rel=0.15)
 
 
@@ -116,8 +116,8 @@ def test_superedges_cross_gaps_and_carry_their_features():
 
 def test_graphml(tmp_path):
     cloud = town(side=25)
-    labels, voxel, _ = partition_cloud(cloud)
-    graph = cloud_graph(cloud, labels, voxel)
+    labels = partition_cloud(cloud)
+    graph = cloud_graph(cloud, labels)
     graph.write_graphml(tmp_path / "graph.graphml", ["<a&b>"] * len(graph))
     stored = networkx.read_graphml(tmp_path / "graph.graphml", node_type=int)
     assert networkx.is_weakly_connected(stored) and stored.number_of_edges() == len(graph.edge_attr)

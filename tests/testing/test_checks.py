@@ -17,6 +17,16 @@ class Unused(nn.Module):
         return messages.sum(1)
 
 
+class Detached(Unused):
+    def forward(self, messages):
+        return (messages * self.gain.detach()).sum(1) * self.gain
+
+
+class LeaksInTraining(nn.Module):
+    def forward(self, messages):
+        return (messages - self.training * messages.mean()).sum(1)
+
+
 WRONG_AGGREGATIONS = [
     ("runs", "must return a tensor of shape", lambda m: m.sum(0)),
     (
@@ -32,6 +42,10 @@ WRONG_AGGREGATIONS = [
     ("gradients", "finite differences", lambda m: (m * m.detach()).sum(1)),
     ("gradients", "all zero", lambda m: m.square().sum(1).sqrt()),
     ("gradients", "gain gets no gradient", Unused()),
+    ("gradients", "of function.gain disagrees", Detached()),
+    ("order", "another order", lambda m: m[:, 0] + 0.01 * torch.randn(len(m), 1)),
+    ("independence", "other points", lambda m, offsets: m.sum(1) * offsets.abs().max()),
+    ("independence", "other points", LeaksInTraining()),
     ("half precision", "overflows", lambda m: (m.exp() * m).sum(1) / m.exp().sum(1)),
 ]
 
@@ -48,6 +62,10 @@ def test_wrong_aggregations(check, words, aggr):
 def test_skipping_and_random_aggregations():
     assert check_aggregation(lambda m: m[:, 0], skip=["order"]) is None
     assert check_aggregation(lambda m: (m * torch.rand(m.shape)).sum(1)) is None
+
+
+def test_no_false_alarm_for_a_step_in_float32():
+    assert check_aggregation(lambda m: (m.float().softmax(1).to(m.dtype) * m).sum(1)) is None
 
 
 def _layer(after):
@@ -91,7 +109,6 @@ WRONG_LAYERS = {
 
 @pytest.mark.parametrize("check", WRONG_LAYERS)
 def test_wrong_layers(check):
-    others = ["runs"] if check == "half precision" else []
     with pytest.raises(CheckFailed) as failure:
-        check_layer(WRONG_LAYERS[check], skip=others)
+        check_layer(WRONG_LAYERS[check])
     assert check in failure.value.problems

@@ -159,3 +159,25 @@ def test_two_processes_train_and_score_as_one(shape_folder, tmp_path):
     torch.testing.assert_close(one, two, rtol=1e-4, atol=1e-5)
     scores = json.loads(command("test", tmp_path / "two", shape_folder, "--json", devices=2))
     assert scores == pcgraph.test(tmp_path / "two", shape_folder)
+
+
+def test_resuming_never_loses_a_model_or_a_step(tmp_path):
+    data = generated.shapes(40, 64)
+    pcgraph.fit(data, out=tmp_path / "whole", epochs=2, **TINY)
+    pcgraph.fit(data, out=tmp_path / "cut", epochs=2, trainer={"max_time": "00:00:00:00"}, **TINY)
+    with pytest.raises(InputError, match="other data"):
+        pcgraph.fit(data[:30], out=tmp_path / "cut", resume=True)
+    pcgraph.fit(data, out=tmp_path / "cut", resume=True)
+    torch.testing.assert_close(
+        _weights(tmp_path / "cut"), _weights(tmp_path / "whole"), rtol=0, atol=0
+    )
+    (tmp_path / "cut/checkpoints/last.ckpt").unlink()
+    with pytest.raises(InputError, match="missing or damaged"):
+        pcgraph.fit(data, out=tmp_path / "cut", resume=True)
+
+
+def test_a_run_that_diverged_can_be_started_again(tmp_path):
+    data = generated.shapes(40, 64)
+    with pytest.raises(ValueError, match=r"lower lr|NaN or infinite"):
+        pcgraph.fit(data, out=tmp_path, epochs=1, lr=1e30, **TINY)
+    assert pcgraph.fit(data, out=tmp_path, epochs=1, **TINY).task == "classification"

@@ -123,7 +123,7 @@ class DenseAggregation(Aggregation):
 
         def reducer(_: slice, edges: slice, degree: int) -> Tensor:
             near = None if offsets is None else offsets[order[edges]]
-            return self.reduce_block(next(pieces), near, degree)
+            return self.reduce_block(next(pieces).clone(), near, degree)
 
         return self.over_groups(groups, reducer, len(x))
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from functools import partial, update_wrapper
 from pathlib import Path
 from typing import Any, Union
 
@@ -12,7 +13,7 @@ from torch_geometric.nn.aggr import Aggregation, MultiAggregation
 from pcgraph.errors import InputError, unknown
 from pcgraph.nn.aggr import user_code
 from pcgraph.nn.aggr.builtin import BUILT_IN
-from pcgraph.nn.aggr.dense import DenseAggregation
+from pcgraph.nn.aggr.dense import DenseAggregation, parts
 
 Aggr = Union[str, Callable[..., Any], Sequence["Aggr"]]  # noqa: UP007 (a forward reference)
 
@@ -91,15 +92,24 @@ def resolve(
     if isinstance(aggr, list | tuple):
         each = arguments.pop("aggrs_kwargs", None) or [{}] * len(aggr)
         members = [resolve(a, channels, degree, **own) for a, own in zip(aggr, each, strict=True)]
+        members = [
+            own
+            for one in members
+            for own in (parts(one) if getattr(one, "mode", None) == "cat" else [one])
+        ]
         return MultiAggregation(members, **arguments)
     if isinstance(aggr, str):
         aggr = named(aggr)
     if isinstance(aggr, type):
-        aggr = _instantiate(aggr, channels, degree, arguments)
+        aggr, arguments = _instantiate(aggr, channels, degree, arguments), {}
     if isinstance(aggr, Aggregation):
         return aggr
     if not callable(aggr):
         raise InputError(
             f"aggr must be a name, a function, a module or a list of them, not {aggr!r}"
         )
-    return DenseAggregation(aggr)
+    if arguments and isinstance(aggr, torch.nn.Module):
+        raise InputError(
+            "aggr_kwargs are for a class or a function, and this module is built already"
+        )
+    return DenseAggregation(update_wrapper(partial(aggr, **arguments), aggr) if arguments else aggr)

@@ -1,15 +1,25 @@
 """Aggregates messages by the cheapest route that each aggregation allows."""
 
+import pickle
+import random
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from torch_geometric.nn import aggr as pyg
 from torch_geometric.nn.aggr import Aggregation
 
-from pcgraph.nn.aggr.dense import DenseAggregation, aggregate, combine, needs_offsets, parts
+from pcgraph.nn.aggr.dense import (
+    BlockReducer,
+    DenseAggregation,
+    aggregate,
+    combine,
+    needs_offsets,
+    parts,
+)
 from pcgraph.nn.aggr.twins import dense_form
 from pcgraph.nn.fusion.plan import runs_as
 from pcgraph.ops.edge_stream import EdgeStream
@@ -88,11 +98,29 @@ def reduce_in_blocks(
 
     max_edges = max(1, _BLOCK_ELEMENTS // width)
     reducer: Callable[..., Tensor] = reduce_block
-    is_large = graph.num_edges > max_edges
-    if is_large and torch.is_grad_enabled() and not aggregation.uses_batch_statistics:
-        # The checkpoint replays the random state too, so both passes draw the same numbers.
+    is_large = graph.num_edges > max_edges and not aggregation.uses_batch_statistics
+    if is_large and torch.is_grad_enabled() and _repeats(reduce_block, groups):
+        # The checkpoint replays torch's random state too, so both passes draw the same numbers.
         reducer = partial(checkpoint, reduce_block, use_reentrant=False)
     return aggregation.over_groups(groups, reducer, max_edges)
+
+
+def _repeats(reducer: BlockReducer, groups: DegreeGroups) -> bool:
+    """Whether a replay gives the same result. With random numbers from elsewhere it does not."""
+    (degree, count), graph, results = groups.runs[-1], groups.graph, []
+    count = min(count, 8)
+    block = (
+        slice(graph.num_targets - count, graph.num_targets),
+        slice(graph.num_edges - count * degree, graph.num_edges),
+    )
+    before = random.getstate(), pickle.dumps(np.random.get_state())
+    for _ in range(2):
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            results.append(reducer(*block, degree).nan_to_num())
+    return torch.equal(*results) and before == (
+        random.getstate(),
+        pickle.dumps(np.random.get_state()),
+    )
 
 
 def _stream(values: EdgeValues, affine: Affine, groups: DegreeGroups) -> MessageSource:

@@ -71,6 +71,10 @@ def _apply(steps: list[Step], values: EdgeValues) -> EdgeValues:
             rows = edge_reduce(*_begin(step, values), Wanted(messages=True)).messages
         else:
             rows = step(values.gather())
+            if rows.dim() != 2 or rows.size(0) != values.graph.num_edges:
+                raise ValueError(
+                    f"{step} must keep one row for each edge, but gave {list(rows.shape)}"
+                )
         values = _stored(values.graph, rows)
     return values
 

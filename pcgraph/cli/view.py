@@ -1,0 +1,79 @@
+"""`pcgraph view`"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pcgraph import viz
+from pcgraph.cli.parser import add_columns, add_labels, parse, parser_for
+from pcgraph.errors import InputError
+from pcgraph.io import PointCloud
+from pcgraph.io.chunks import Reader
+from pcgraph.io.paths import check_extra
+from pcgraph.viz.stills import ENDINGS
+from pcgraph.viz.views import PAGE_POINTS, STILL_POINTS
+
+
+def _truth(
+    other: Reader, reader: Reader, rows: np.ndarray, shown: PointCloud, field: str | None
+) -> np.ndarray:
+    """The labels of `other` at these rows."""
+    if other.count != reader.count:
+        raise InputError(
+            f"{other.path}: it has {other.count:,} points, and {reader.path} has {reader.count:,}"
+        )
+    labels, places = [], []
+    for start, chunk in zip(other.bounds, other.chunks(), strict=False):
+        own = chunk.take(rows[(rows >= start) & (rows < start + len(chunk))] - start)
+        labels.append(own.labels(field))
+        places.append(own.xyz)
+    if not np.allclose(np.concatenate(places), shown.xyz, rtol=1e-6, atol=0.02):
+        raise InputError(
+            f"{other.path}: its points are not those of {reader.path} in the same order"
+        )
+    return np.concatenate(labels)
+
+
+def _names(spec: Any) -> dict[int, str]:
+    from pcgraph.transforms import Classes
+
+    return Classes.parse(spec).by_code()
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = parser_for("view")
+    parser.add_argument("file", type=str, help="a point file")
+    parser.add_argument("--out", type=str, required=True, help="a .html page or a .png still")
+    text = "class, truth, errors, confidence, superpoint, colour, height or any field"
+    parser.add_argument("--colour", "--color", type=str, nargs="+", help=text)
+    parser.add_argument(
+        "--truth", type=str, help="a file with the same points and their true labels"
+    )
+    parser.add_argument("--points", type=int, help=f"the most to show; in a page, {PAGE_POINTS:,}")
+    add_labels(parser)
+    add_columns(parser)
+    options = parse(parser, arguments)
+    reader, field = Reader(options["file"], options.get("columns")), options.get("label_field")
+    others = [Reader(options["truth"], options.get("columns"))] if "truth" in options else []
+    out = check_extra(
+        Path(options["out"]), [".html", *ENDINGS], [each.path for each in (reader, *others)]
+    )
+    is_page = out.suffix.lower() == ".html"
+    seen = reader.overview(size=options.get("points", PAGE_POINTS if is_page else STILL_POINTS))
+    cloud = (
+        seen.sample.with_fields(classification=seen.sample.labels(field)) if field else seen.sample
+    )
+    for other in others:
+        own = field if field and other.head().find(field) else None
+        cloud = cloud.with_fields(truth=_truth(other, reader, seen.rows, cloud, own))
+    colour, names = (
+        options.get("colour", ()),
+        _names(options["classes"]) if "classes" in options else None,
+    )
+    if is_page:
+        viz.save_page(viz.figure(cloud, colour, names, len(cloud)), out)
+    else:
+        viz.still(cloud, out, colour, names)
+    print(f"{out}: {len(cloud):,} of {reader.count:,} points")

@@ -1,0 +1,132 @@
+"""Files a chunk at a time, so that LAS and LAZ of any size take little memory."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pcgraph.errors import existing
+from pcgraph.io import las
+from pcgraph.io.cloud import PointCloud
+from pcgraph.io.columns import Columns
+from pcgraph.io.formats import READERS, read, reading
+from pcgraph.io.progress import progress
+
+CHUNK_POINTS = 500_000
+SAMPLE_POINTS = 200_000
+
+
+def joined(parts: Sequence[PointCloud]) -> PointCloud:
+    """The clouds one after another, with the first one's fields; zero where another lacks one."""
+
+    def column(part: PointCloud, name: str, like: np.ndarray) -> np.ndarray:
+        key = part.find(name)
+        return part.fields[key] if key else np.zeros((len(part), *like.shape[1:]), like.dtype)
+
+    first = parts[0]
+    fields = {
+        n: np.concatenate([column(p, n, like) for p in parts]) for n, like in first.fields.items()
+    }
+    xyz = np.concatenate([part.xyz for part in parts])
+    return replace(first, xyz=xyz, fields=fields, faces=None, records=None, stored={})
+
+
+def _bounds(xyz: np.ndarray, finite: np.ndarray) -> np.ndarray:
+    axes = [xyz[:, axis] if finite.all() else xyz[finite, axis] for axis in range(3)]
+    return np.array([(axis.min(initial=math.inf), axis.max(initial=-math.inf)) for axis in axes]).T
+
+
+class Whole(NamedTuple):
+    """What work on a part of a scene must know of all of it, to give what work on all would."""
+
+    corner: np.ndarray  # The lowest x, y and z.
+    sample: PointCloud
+
+    @classmethod
+    def of(cls, cloud: PointCloud) -> "Whole":
+        return cls(_bounds(cloud.xyz, cloud.finite())[0], cloud)
+
+
+class Overview(NamedTuple):
+    finite: int
+    low: np.ndarray  # The exact bounds of the finite points.
+    high: np.ndarray
+    sample: PointCloud  # Finite points drawn evenly, in file order.
+    rows: np.ndarray  # Where they are in the file.
+
+
+class Reader:
+    """Reads LAS and LAZ anew, in chunks, for each pass. Any other file is read once and kept."""
+
+    def __init__(
+        self, path: str | Path, columns: Columns = None, cloud: PointCloud | None = None
+    ) -> None:
+        """`cloud` is the file's content, where that has been read already."""
+        self.path, self._cloud = existing(path), cloud
+        if cloud is None and READERS.get(self.path.suffix.lower()) == "las" and self.path.is_file():
+            with reading(self.path):
+                self.count = las.checked_header(self.path).point_count
+            if self.count > CHUNK_POINTS:
+                return
+        self._cloud = read(self.path, columns) if cloud is None else cloud
+        self.count = len(self._cloud)
+
+    @property
+    def is_streamed(self) -> bool:
+        return self._cloud is None
+
+    @property
+    def bounds(self) -> np.ndarray:
+        """Where each chunk starts, and then the number of points."""
+        return np.r_[np.arange(0, self.count, CHUNK_POINTS) if self.is_streamed else 0, self.count]
+
+    def whole(self) -> PointCloud:
+        return read(self.path) if self._cloud is None else self._cloud
+
+    def head(self) -> PointCloud:
+        """The first points, for their fields and CRS."""
+        if self._cloud is not None:
+            return self._cloud
+        with reading(self.path):
+            return next(las.read_chunks(self.path, 1_000, None))
+
+    def chunks(
+        self, only: Sequence[str] | None = None, description: str = ""
+    ) -> Iterator[PointCloud]:
+        """`only` names the fields to keep, if not all."""
+        if self._cloud is not None:
+            keys = self._cloud.fields if only is None else filter(None, map(self._cloud.find, only))
+            yield replace(self._cloud, fields={key: self._cloud.fields[key] for key in keys})
+            return
+        with reading(self.path):
+            parts = las.read_chunks(self.path, CHUNK_POINTS, only)
+            yield from progress(parts, description, len(self.bounds) - 1)
+
+    def overview(self, only: Sequence[str] | None = None, size: int = SAMPLE_POINTS) -> Overview:
+        """One pass, which draws about `size` points."""
+        random, done, finite, parts, rows, bounds = np.random.default_rng(0), 0, 0, [], [], []
+        for chunk in self.chunks(only, "Reading"):
+            usable = chunk.finite()
+            total = self.count if self.is_streamed else usable.sum()
+            drawn = np.flatnonzero(usable & (random.random(len(chunk)) * total < size))
+            parts.append(chunk.take(drawn))
+            rows.append(done + drawn)
+            bounds.append(_bounds(chunk.xyz, usable))
+            done, finite = done + len(chunk), finite + int(usable.sum())
+        low, high = np.min(bounds, axis=0)[0], np.max(bounds, axis=0)[1]
+        return Overview(finite, low, high, joined(parts), np.concatenate(rows))
+
+    def patch(self, seen: Overview | None = None) -> PointCloud:
+        """Points at their full density: all of a small file, or those around one place in it."""
+        if self.count <= 2 * CHUNK_POINTS:
+            return self.whole()
+        xy = (seen or self.overview(())).sample.xyz[:, :2]
+        centre = xy[np.abs(xy - np.median(xy, axis=0)).max(1).argmin()]
+        reach = np.quantile(np.abs(xy - centre).max(1), CHUNK_POINTS / self.count)
+        inside = (
+            (chunk, np.abs(chunk.xyz[:, :2] - centre).max(1) <= reach) for chunk in self.chunks(())
+        )
+        return joined([chunk.take(np.flatnonzero(near)) for chunk, near in inside])

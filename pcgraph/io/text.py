@@ -1,0 +1,200 @@
+"""XYZ, PTS, CSV and TXT, through pandas."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pcgraph.io.cloud import PointCloud
+from pcgraph.io.columns import NAME_THEM, Columns, axes_among, cloud_from, is_number, listed
+from pcgraph.io.fields import COLOUR, flat_columns, standard_name, with_byte_colours
+from pcgraph.io.output import spreadsheet_cell
+
+_SEPARATORS = ";", "|", "\t", ",", " "
+_SAMPLE = 400
+_SPACES = str.maketrans({"\u2212": "-", "\u00a0": None, "\u202f": None, "\x1a": None})
+_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
+
+
+class Dialect(NamedTuple):
+    separator: str = " "
+    decimal: str = "."
+    thousands: str | None = None
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    line = " ".join(line.split()) if separator == " " else line
+    return [
+        cell.strip()
+        for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    ]
+
+
+def _is_data(line: str, separator: str) -> bool:
+    def is_numeric(cell: str) -> bool:  # Whichever mark is the decimal one.
+        return is_number(re.sub(r"[.,'](?=\d)", "", cell)) and not cell.endswith(",")
+
+    return sum(map(is_numeric, _cells(line, separator))) >= 3
+
+
+def _separator(sample: Sequence[str]) -> str | None:
+    rows = {mark: sum(_is_data(line, mark) for line in sample) for mark in _SEPARATORS}
+    best = max(rows, key=lambda mark: rows[mark])
+    is_padded = best == "\t" and any("\t\t" in line or " " in line.strip() for line in sample[-3:])
+    if is_padded and len({len(_cells(line, " ")) for line in sample if _is_data(line, " ")}) == 1:
+        return " "
+    return best if rows[best] else None
+
+
+def _dialect(separator: str, rows: Sequence[str]) -> Dialect:
+    cells = [c for row in rows for c in _cells(row, separator) if re.fullmatch(r"[-+\d.,'eE]+", c)]
+    # A mark is the decimal one unless, everywhere, it could be grouping thousands.
+    marked = {mark: [cell for cell in cells if mark in cell] for mark in ".,"}
+    certain = [
+        mark
+        for mark, other in (".,", ",.")
+        if any(not _GROUPED[mark].fullmatch(cell.split(other)[0]) for cell in marked[mark])
+    ]
+    if len(certain) == 2 or (not certain and marked["."] and marked[","]):
+        raise ValueError(
+            f"it mixes decimal points and commas, as in {marked['.'][0]} and {marked[','][0]}"
+        )
+    decimal = certain[0] if certain else "," if marked[","] else "."
+    grouping = [mark for mark in ".,'" if mark != decimal and any(mark in cell for cell in cells)]
+    return Dialect(separator, decimal, grouping[0] if grouping else None)
+
+
+def _header(preamble: Sequence[str], separator: str, width: int) -> list[str]:
+    """The line above the data that names its columns, if there is one. The others are titles."""
+    for line in reversed(preamble):
+        line = re.sub(r"^\s*(//|#|%)+|\s*[(\[].*?[)\]]", "", line)
+        for names in (
+            _cells(line, mark) for mark in dict.fromkeys([separator, *_SEPARATORS]) if line
+        ):
+            names = (
+                (names + [""] * width)[:width]
+                if not any(names[width:]) and axes_among(names)
+                else names
+            )
+            if len(names) == width and axes_among(names):
+                return names
+            if axes_among(names) or (len(names) == width > 3 and any(map(standard_name, names))):
+                raise ValueError(
+                    f"its header does not give x, y and z among {width} columns: {line}. {NAME_THEM}"
+                )
+    return []
+
+
+def _lines(text: str) -> list[str]:
+    return [line for line in text.translate(_SPACES).splitlines() if line.strip(' \t,;|"')]
+
+
+def holds_points(path: Path) -> bool:
+    """Whether a file starts like a table of points, and not like a README or a list of names."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        sample = _lines(file.read(20_000).replace("\0", ""))[:_SAMPLE]
+    separator = _separator(sample)
+    return (
+        separator is not None
+        and 2 * sum(_is_data(line, separator) for line in sample) >= len(sample) - 8
+    )
+
+
+def _parse(rows: list[str], dialect: Dialect) -> list[np.ndarray]:
+    import pandas  # Slow to import.
+
+    separator, width = dialect.separator, len(_cells(rows[0], dialect.separator))
+    try:
+        table = pandas.read_csv(
+            io.StringIO("\n".join(rows)),
+            sep=r"\s+" if separator == " " else separator,
+            header=None,
+            decimal=dialect.decimal,
+            thousands=dialect.thousands,
+            skipinitialspace=True,
+            float_precision="round_trip",
+            low_memory=False,
+        )
+        suspects = [rows[number] for number in np.flatnonzero(table.iloc[:, -1].isna())]
+    except pandas.errors.ParserError:
+        table, suspects = None, rows
+    for row in (row for row in suspects if len(_cells(row, separator)) != width):
+        raise ValueError(
+            f"the row {row!r} does not have {width} columns like the first; is it cut short?"
+        )
+    if table is None:
+        raise ValueError("a quotation mark is never closed")
+    columns = (table[name] for name in table)
+    return [c.to_numpy() if c.dtype.kind in "iuf" else c.fillna("").to_numpy(str) for c in columns]
+
+
+def read(path: Path, columns: Columns = None) -> PointCloud:
+    lines = _lines(path.read_text(encoding="utf-8-sig", errors="replace"))
+    if lines and "\0" in lines[0]:
+        raise ValueError("it is not UTF-8 text; save it as UTF-8")
+    sample = [line for line in lines[:_SAMPLE] if not line.lstrip().startswith(("#", "//"))]
+    separator = _separator(sample)
+    if separator is None:
+        for names in (_cells(line, mark) for line in lines[-1:] for mark in _SEPARATORS):
+            if axes_among(names):  # A header alone: no points.
+                return cloud_from([np.empty(0)] * len(names), names)
+        raise ValueError("no row has three numbers")
+    start = lines.index(next(line for line in sample if _is_data(line, separator)))
+    preamble, body = lines[:start], lines[start:]
+    # A count line may stand before the points and, in PTS, before each further scan.
+    counts = [
+        int(c)
+        for line in [*preamble[-2:], *body]
+        if len(line) < 40 and (c := line.strip(" \t,;|")).isdecimal()
+    ]
+    skipped = {line for line in body if len(line) < 40 and line.strip(" \t,;|").isdecimal()} | set(
+        preamble
+    )
+    rows = [
+        line for line in body if line not in skipped and not line.lstrip().startswith(("#", "//"))
+    ]
+    if sum(counts) > len(rows):
+        raise ValueError(f"it is cut short: it claims {sum(counts):,} points and has {len(rows):,}")
+    dialect = _dialect(separator, rows[:: 1 + len(rows) // _SAMPLE])
+    values = _parse(rows, dialect)
+    names = listed(columns) or _header(preamble, separator, len(values))
+    # A separator at the end of each row makes a last column that is empty and unnamed.
+    while (
+        len(values) > 3
+        and values[-1].dtype.kind == "f"
+        and np.isnan(values[-1]).all()
+        and not any(names[len(values) - 1 :])
+    ):
+        values, names = values[:-1], names[: len(values) - 1]
+    return cloud_from(values, names, dialect, path.suffix.lower() == ".pts")
+
+
+def write(path: Path, cloud: PointCloud) -> None:
+    """A header names the columns, except in PTS with no more fields than that format has."""
+    import pandas
+
+    ending, fields = path.suffix.lower(), flat_columns(with_byte_colours(cloud.fields))
+    dialect = Dialect("," if ending == ".csv" else " ")
+    if isinstance(cloud.records, Dialect) and Path(cloud.name).suffix.lower() == ending:
+        dialect = cloud.records
+    if any(values.dtype.kind == "O" for values in fields.values()):
+        raise ValueError("text cannot store a field whose points hold lists")
+    texts = {
+        n: [spreadsheet_cell(cell) for cell in v.tolist()]
+        for n, v in fields.items()
+        if v.dtype.kind == "U"
+    }
+    axes = ("longitude", "latitude", "z") if cloud.crs == "EPSG:4326" else "xyz"
+    table = pandas.DataFrame(dict(zip(axes, cloud.xyz.T, strict=True)) | fields | texts)
+    header = [spreadsheet_cell(name) for name in table]
+    is_standard = ending == ".pts" and list(fields) in ([], ["intensity"], ["intensity", *COLOUR])
+    with path.open("w", encoding="utf-8", newline="") as file:
+        file.write(f"{len(cloud)}\n" if ending == ".pts" else "")
+        options = {"sep": dialect.separator, "decimal": dialect.decimal, "na_rep": "nan"}
+        table.to_csv(
+            file, header=False if is_standard and len(cloud) else header, index=False, **options
+        )

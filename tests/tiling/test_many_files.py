@@ -1,0 +1,154 @@
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import pcgraph
+from pcgraph import InputError
+from pcgraph.data.generated import town
+from pcgraph.tiling.adjoining import Footprint, adjoining
+from pcgraph.tiling.runners import Runner
+
+COMMAND = [sys.executable, "-m", "pcgraph"]
+
+
+@pytest.fixture
+def survey(tmp_path):
+    """One town as a row of three files."""
+    cloud = town(2, 100, 4)
+    column = ((cloud.xyz[:, 0] - cloud.xyz[:, 0].min()) // 33.4).astype(int)
+    for number in range(3):
+        pcgraph.write(tmp_path / f"in/{number}.laz", cloud.take(np.flatnonzero(column == number)))
+    return tmp_path / "in"
+
+
+def _labels(folder):
+    return np.concatenate([pcgraph.read(path).labels() for path in sorted(folder.glob("*.laz"))])
+
+
+def test_only_files_side_by_side_adjoin():
+    def at(x, y, crs=None):
+        return Footprint([x, y], [x + 100, y + 100], [10, 10], crs)
+
+    places = [at(0, 0), at(100, 0), at(205, 105), at(400, 0), at(3, 2), at(-100, 0, "other"), None]
+    assert adjoining(places) == [[1], [0, 2, 4], [1], [], [1], [], []]
+
+
+def test_context_comes_from_adjoining_files(cli, survey, tmp_path):
+    model, parts = pcgraph.load("aerial"), [pcgraph.read(path) for path in sorted(survey.iterdir())]
+    whole = model.predict(np.concatenate([part.xyz for part in parts]))
+    apart = np.concatenate([model.predict(part) for part in parts])
+    assert cli("predict", survey, "--out", tmp_path / "out")[0] == 0
+    together = _labels(tmp_path / "out")
+    assert (together == whole).mean() > max(0.99, (apart == whole).mean())
+    assert not list((tmp_path / "out").rglob("*.rim"))
+
+
+def test_it_skips_what_is_done_and_goes_on_past_a_bad_file(cli, survey, scene_run, tmp_path):
+    def redone(*options):
+        status, out, error = cli("predict", survey, "--out", tmp_path / "out", *options)
+        assert status == 1 and "bad.laz: cannot be read" in error and "1 of 4 files failed" in error
+        return sorted(
+            line.split(".laz")[0][-1] for line in out.splitlines() if "already done" not in line
+        )
+
+    (survey / "bad.laz").write_bytes(b"LASF")
+    assert (redone(), redone()) == (["0", "1", "2"], [])
+    (tmp_path / "out/1.laz").unlink()
+    assert redone() == ["1"]
+    first = pcgraph.read(survey / "0.laz")
+    pcgraph.write(survey / "0.laz", first.take(np.arange(1, len(first))))
+    assert redone() == ["0", "1"]
+    assert redone("--model", scene_run) == ["0", "1", "2"]
+
+
+def test_a_dead_process_or_an_error_stops_no_other_job():
+    with Runner(workers=2) as runner:
+        outcomes = dict(
+            runner.run(eval, [("1 + 1",), ("__import__('os')._exit(1)",), ("1 / 0",), ("3",)], "")
+        )
+    assert (outcomes[0], outcomes[3]) == (2, 3)
+    assert "died" in str(outcomes[1]) and "ZeroDivisionError" in str(outcomes[2])
+
+
+def _wait_for(condition, process):
+    deadline = time.monotonic() + 200
+    while not condition():
+        assert process.poll() is None and time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def test_a_kill_and_a_full_disk_leave_nothing_half_written(cli, survey, tmp_path):
+    cli("predict", survey, "--out", tmp_path / "expected")
+    out = tmp_path / "out"
+    command = [*COMMAND, "predict", survey, "--out", out]
+
+    def little_disk():  # A write past this size fails, as on a full disk.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))
+
+    full = subprocess.run(command, preexec_fn=little_disk, capture_output=True, text=True)
+    assert (
+        full.returncode == 1
+        and "cannot be written" in full.stderr
+        and "Traceback" not in full.stderr
+    )
+    assert [path.name for path in out.iterdir()] == [".pcgraph"]
+    with subprocess.Popen(command) as process:
+        _wait_for(lambda: list(out.glob(".*.part.laz")) or list(out.glob("*.laz")), process)
+        process.kill()
+    assert all(
+        len(pcgraph.read(path)) == len(pcgraph.read(survey / path.name))
+        for path in out.glob("[!.]*.laz")
+    )
+    assert cli("predict", survey, "--out", out, "--workers", 2)[0] == 0
+    assert sorted(path.name for path in out.iterdir()) == [".pcgraph", "0.laz", "1.laz", "2.laz"]
+    assert np.array_equal(_labels(out), _labels(tmp_path / "expected"))
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "local_directory": str(tmp_path / "dask"),
+    }
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as local,
+        local.get_client() as client,
+    ):
+        yield client
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_same(cli, cluster, survey, towns, tmp_path):
+    cli("predict", survey, "--out", tmp_path / "expected")
+    address, workers = cluster.scheduler.address, cluster.run(os.getpid)
+    with subprocess.Popen(
+        [*COMMAND, "predict", survey, "--out", tmp_path / "out", "--scheduler", address]
+    ) as process:
+        _wait_for(lambda: any(cluster.processing().values()), process)
+        busy = next(
+            (worker for worker, tasks in cluster.processing().items() if tasks), min(workers)
+        )
+        os.kill(workers[busy], signal.SIGKILL)
+    assert process.returncode == 0
+    assert np.array_equal(_labels(tmp_path / "out"), _labels(tmp_path / "expected"))
+
+    options = {"epochs": 1, "points": 256, "cache": str(tmp_path / "cache"), "scheduler": address}
+    assert pcgraph.fit(towns, "spg", out=tmp_path / "run", **options).task == "segmentation"
+    imported = cluster.run(lambda: "pcgraph.data.prepared" in sys.modules)
+    assert any(imported.values()) and len(list((tmp_path / "cache").glob("*.safetensors"))) == 2
+
+
+def test_an_address_that_is_none():
+    pytest.importorskip("distributed")
+    with (
+        pytest.raises(InputError, match="no Dask scheduler answers"),
+        Runner(scheduler="nonsense://") as runner,
+    ):
+        runner.results(abs, [(1,)], "")

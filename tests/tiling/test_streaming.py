@@ -1,0 +1,109 @@
+import laspy
+import numpy as np
+import pytest
+
+import pcgraph
+from pcgraph import InputError, PointCloud
+from pcgraph.data.generated import town
+from pcgraph.io.chunks import Reader
+from pcgraph.tiling.layout import Layout
+from pcgraph.tiling.spool import spool_in
+from pcgraph.tiling.tiles import Tiling, bytes_in, tiles
+
+MOST = 45_000
+
+
+@pytest.fixture(scope="module")
+def scene(tmp_path_factory):
+    """Its points come in no order, and one of them is at the origin, far away."""
+    cloud, path = town(4, 150, 5), tmp_path_factory.mktemp("large") / "scene.laz"
+    cloud.xyz[1234] = 0
+    pcgraph.write(path, cloud.with_fields(gps_time=np.arange(len(cloud)) / 8))
+    return path
+
+
+@pytest.fixture
+def little_memory(monkeypatch):
+    def apply():
+        monkeypatch.setattr("pcgraph.io.chunks.CHUNK_POINTS", 25_000)
+        monkeypatch.setattr("pcgraph.tiling.tiles._BYTES_PER_POINT", 1_200_000_000 // MOST)
+
+    return apply
+
+
+def test_each_point_is_one_tiles_own_and_has_its_margin(scene, little_memory, tmp_path):
+    little_memory()
+    xyz, owned = pcgraph.read(scene).xyz, []
+    with spool_in(tmp_path) as spool:
+        for tile in tiles(Reader(scene), Tiling(MOST, 10.0, ["gps_time"]), spool):
+            assert len(tile.cloud) <= MOST
+            assert np.array_equal(tile.rows, np.flatnonzero(tile.box.holds(xyz, 10)))
+            assert np.array_equal(tile.cloud.fields["gps_time"] * 8, tile.rows)
+            owned.append(tile.rows[tile.is_own])
+        assert not list(tmp_path.iterdir())
+    assert len(owned) > 2 and np.array_equal(np.sort(np.concatenate(owned)), np.arange(len(xyz)))
+
+
+def test_a_dense_scan_has_its_margin_thinned_and_one_spot_is_refused():
+    xy = np.random.default_rng(0).random((10_000, 2))
+    assert all(0 < leaf.margin_share < 0.5 for leaf in Layout(xy, 1, np.full(2, 20), 1_000).leaves)
+    with pytest.raises(InputError, match="one spot"):
+        Layout(0 * xy, 1, np.ones(2), 1_000)
+
+
+def test_tiles_give_what_the_whole_scene_does(cli, scene, little_memory, tmp_path):
+    assert cli("predict", scene, "--out", tmp_path / "whole.laz")[0] == 0
+    little_memory()
+    assert cli("predict", scene, "--out", tmp_path / "tiled.laz", "--confidence")[0] == 0
+    source, whole, tiled = map(laspy.read, (scene, tmp_path / "whole.laz", tmp_path / "tiled.laz"))
+    assert (
+        whole.classification == tiled.classification
+    ).mean() > 0.99 and tiled.confidence.min() > 0
+    assert np.array_equal(tiled.gps_time, source.gps_time) and np.array_equal(tiled.xyz, source.xyz)
+    assert "only as LAS or LAZ" in cli("predict", scene, "--out", tmp_path / "tiled.ply")[2]
+
+
+def test_another_format_is_worked_on_in_tiles_too(cli, scene, little_memory, tmp_path):
+    xyz = pcgraph.read(scene).xyz
+    xyz[7] = np.nan
+    pcgraph.write(tmp_path / "in.ply", PointCloud(xyz))
+    little_memory()
+    assert (
+        cli("predict", tmp_path / "in.ply", "--out", tmp_path / "out.ply", "--superpoints")[0] == 0
+    )
+    out = pcgraph.read(tmp_path / "out.ply")
+    assert (
+        np.flatnonzero(out.labels() == 0).tolist()
+        == np.flatnonzero(out.labels("superpoint") < 0).tolist()
+        == [7]
+    )
+
+
+def test_superpoints_run_on_across_borders(cli, little_memory, tmp_path):
+    random = np.random.default_rng(0)
+    xy = random.random((100_000, 2)) * 150
+    pcgraph.write(tmp_path / "flat.laz", PointCloud(np.c_[xy, np.zeros(len(xy))]))
+    little_memory()
+    status, out, _ = cli(
+        "partition", tmp_path / "flat.laz", "--out", tmp_path / "out.laz", "--regularization", 5
+    )
+    assert status == 0 and "100,000 points, 1 superpoints" in out
+
+
+def test_info_streams(cli, scene, little_memory):
+    whole = cli("info", scene)[1]
+    little_memory()
+    assert cli("info", scene)[1].replace("0.44", "0.45") == whole.replace("0.44", "0.45")
+    assert "spacing      0.4" in whole
+
+
+def test_sizes():
+    assert [bytes_in(text) for text in ("2GB", "1500 mb", "1,5", "4GiB")] == [
+        2e9,
+        1.5e9,
+        1.5e9,
+        2**32,
+    ]
+    for text in ("lots", "200MB"):
+        with pytest.raises(InputError, match="memory must be"):
+            bytes_in(text)

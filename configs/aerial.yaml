@@ -13,5 +13,6 @@ thinning: [0.7, 0.3, 0.08, 0.02]
 relief: 0.5
 stretch: 0.2
 tilt: 0.3
+balance: 0.25  # The rare class `other` is the least consistent between surveys.
 validation: 0.0
 epochs: 24

@@ -16,10 +16,10 @@ from pcgraph.transforms import Classes
 RECIPE = Path(__file__).parents[1] / "configs" / "aerial.yaml"
 BY_HEIGHT = {"vegetation": {"limits": [0.5, 1.5], "codes": [3, 4, 5]}}
 
-# Bridges, other structures and noise have no code from 2 to 6. Water is left unlearned.
-IGN = Classes.parse("other=1,17,64,65 ground=2 vegetation=3,4,5 building=6")
+# Water is left unlearned, and so are bridges, which would teach it to doubt flat roofs.
+IGN = Classes.parse("other=1,64,65 ground=2 vegetation=3,4,5 building=6")
 # AHN's code 1 is trees and cars alike.
-AHN = Classes.parse("other=1,26 ground=2 vegetation=1 building=6")
+AHN = Classes.parse("other=1 ground=2 vegetation=1 building=6")
 SCORED = {"ign": "ground=2 vegetation=3,4,5 building=6", "ahn": "other=1,3,4,5 ground=2 building=6"}
 
 

@@ -22,7 +22,10 @@ class Parser(ArgumentParser):
             options = [o for action in self._actions for o in action.option_strings if o[-1] != "+"]
             message = str(unknown("option", stray[1] or f"--{stray[2]}", options))
         else:
-            message = " ".join(message.partition("Source:")[0].split())
+            message = re.sub(r"Failed to parse as JSON.*", "", message.partition("Source:")[0])
+            message = " ".join(message.split()).replace(
+                "cannot start any token", "cannot start any token (a tab?)"
+            )
         raise InputError(f"{source[1]}: {message}" if source else message)
 
 

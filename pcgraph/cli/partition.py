@@ -27,7 +27,8 @@ class _Tally:
     """Counts each superpoint's points under each label code, as the chunks go by."""
 
     def __init__(self) -> None:
-        self.keys, self.counts = np.empty(0, np.int64), np.empty(0)
+        self.keys: np.ndarray = np.empty(0, np.int64)
+        self.counts: np.ndarray = np.empty(0)
 
     def add(self, superpoints: np.ndarray, codes: np.ndarray) -> None:
         keys = (superpoints.astype(np.int64) << 32 | codes % 2**32)[

@@ -64,7 +64,7 @@ def _name_shapes(inputs: list[Path], request: Request, runner: Runner, out: Path
         if isinstance(row, dict)
     ]
     for row in rows:
-        print("{file}: {class} ({confidence:.2f})".format(**row))
+        print(f"{row['file']}: {row['class']} ({row['confidence']:.2f})")
     if out is not None and rows:
         write_text(
             out, json.dumps(rows, indent=2) + "\n"
@@ -80,10 +80,8 @@ def _report(outcomes: Iterable[tuple[int, Any]], outputs: list[Path]) -> int:
             continue
         total = summary["points"]
         shares = "".join(f", {name} {n / total:.0%}" for name, n in summary["classes"].items() if n)
-        print(
-            f"{outputs[number]}: {'already done, ' * summary.get('skipped', 0)}{total:,} points{shares}",
-            flush=True,
-        )
+        state = "already done, " if summary.get("skipped") else ""
+        print(f"{outputs[number]}: {state}{total:,} points{shares}", flush=True)
     return _status(errors, len(outputs))
 
 

@@ -108,7 +108,7 @@ class CachedTile:
         """Its arrays. Those of the tiles opened last stay in memory."""
         key = self.path, self.strip
         with _opening:
-            tile = _open[key] = _open.pop(key, None) or self._load()
+            tile = _open[key] = _open.pop(key) if key in _open else self._load()
             while (
                 len(_open) > 1 and sum(len(each.counts) for each in _open.values()) > _OPEN_VOXELS
             ):

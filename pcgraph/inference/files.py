@@ -82,7 +82,7 @@ def _label_field(
 def classify_file(
     source: Path, out: Path, request: Request, context: PointCloud | None = None
 ) -> dict[str, Any]:
-    """Write `source` to `out` with its labels; return the number of points, and those of each class."""
+    """Write `source` to `out` with its labels; return the counts of points by class."""
     predictor, reader = request.predictor(), Reader(source, request.columns)
     head, names = reader.head(), predictor.classes.names
     attributes.check(head, predictor.preprocessing.fields)

@@ -98,7 +98,7 @@ def classify_files(
     lenders = sorted({other for number in waiting for other in around[number]})
     try:
         lent = runner.run(_save_rim, [(*jobs[n], places[n]) for n in lenders], "Reading edges")
-        # A neighbour whose edge is missing is left out of the receipt too, so a rerun makes up for it.
+        # A neighbour whose edge is missing is left out of the receipt, for a rerun to notice.
         missing = {lenders[n] for n, outcome in lent if isinstance(outcome, InputError)}
         around = [[other for other in others if other not in missing] for others in around]
         work = [

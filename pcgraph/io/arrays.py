@@ -28,7 +28,7 @@ def _npy(path: Path, columns: Columns) -> PointCloud:
 @functools.lru_cache(maxsize=4)
 def _nuscenes_labels(root: Path) -> dict[str, Path]:
     """Each sweep's label file, which the data set's tables name by a token."""
-    found = {}
+    found: dict[str, Path] = {}
     for table in root.glob("v1.0-*/lidarseg.json"):
         labels = {
             row["sample_data_token"]: root / row["filename"]

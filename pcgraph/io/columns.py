@@ -1,4 +1,4 @@
-"""What the columns of a table of points are, by its header, by the user's word, or by their values."""
+"""What a table's columns are: by its header, by the user's word, or by their values."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""E57, through pye57's binding of libE57Format: every scan's valid points, with its pose applied."""
+"""E57, through pye57: every scan's valid points, with its pose applied."""
 
 from pathlib import Path
 from typing import Any

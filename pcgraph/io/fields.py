@@ -140,7 +140,7 @@ def with_byte_colours(fields: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 def flat_columns(fields: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """One column for each number that a point has, named by one word."""
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for name, values in fields.items():
         name, values = word(name), values.astype(np.uint8) if values.dtype == bool else values
         columns |= (

@@ -93,7 +93,7 @@ def read(path: Path, columns: Columns = None) -> PointCloud:
 
 
 def read_chunks(path: Path, size: int, only: Sequence[str] | None) -> Iterator[PointCloud]:
-    """The fields are as stored, since a chunk alone cannot tell what range the file's colour has."""
+    """The fields are as stored, as one chunk cannot tell what range the file's colour has."""
     with _open(path) as reader:
         crs = _crs(reader.header)
         for points in reader.chunk_iterator(size):

@@ -27,9 +27,9 @@ def triangulate(polygons: Sequence[np.ndarray], vertices: int) -> np.ndarray:
     return _checked(corners[np.stack([first, first + step + 1, first + step + 2], 1)], vertices)
 
 
-def _off_lines(path: Path) -> io.StringIO:
+def _checked_off(text: str) -> str:
     """An OFF file without comments, checked against its own counts, which trimesh does not do."""
-    text = re.sub("#.*", "", path.read_text(encoding="utf-8-sig", errors="replace"))
+    text = re.sub("#.*", "", text)
     header = re.search(r"OFF\s*(\d+)\s+(\d+).*\n", text, re.IGNORECASE)
     if header is None:
         raise ValueError("it does not start with OFF and the numbers of vertices and faces")
@@ -41,14 +41,17 @@ def _off_lines(path: Path) -> io.StringIO:
         raise ValueError(
             f"it is cut short: its header claims {vertices} vertices and {faces} faces"
         )
-    return io.StringIO("\n".join(["OFF", f"{vertices} {faces} 0", *rows]))
+    return "\n".join(["OFF", f"{vertices} {faces} 0", *rows])
 
 
 def read(path: Path, columns: Columns = None) -> PointCloud:
     import trimesh  # Slow to import, and only meshes need it.
 
     kind = path.suffix.lower()[1:]
-    source = _off_lines(path) if kind == "off" else io.BytesIO(path.read_bytes())
+    source: io.IOBase = io.BytesIO(path.read_bytes())
+    if kind != "stl":  # Which may be binary.
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        source = io.StringIO(_checked_off(text) if kind == "off" else text)
     scene = trimesh.load_scene(source, file_type=kind, process=False, skip_materials=True)
     vertices, faces = [np.empty((0, 3))], [np.empty((0, 3), np.int64)]
     for part in scene.geometry.values():

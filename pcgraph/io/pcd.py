@@ -3,6 +3,7 @@
 import io
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pypcd4
@@ -94,16 +95,15 @@ def write(path: Path, cloud: PointCloud) -> None:
     kinds = [
         np.dtype(np.uint8) if values.dtype == bool else values.dtype for values in fields.values()
     ]
-    layout = {"width": len(cloud), "height": 1}
+    layout: dict[str, Any] = {"width": len(cloud), "height": 1}
     if isinstance(cloud.records, pypcd4.MetaData) and cloud.records.points == len(cloud):
         layout = {name: getattr(cloud.records, name) for name in ("width", "height", "viewpoint")}
-    metadata = pypcd4.MetaData(
-        fields=names,
-        size=[kind.itemsize for kind in kinds],
-        type=[kind.kind.upper() for kind in kinds],
-        count=[int(np.prod(values.shape[1:])) for values in fields.values()],
-        points=len(cloud),
-        **layout,
-    )
+    layout |= {
+        "fields": names,
+        "size": [kind.itemsize for kind in kinds],
+        "type": [kind.kind.upper() for kind in kinds],
+        "count": [int(np.prod(values.shape[1:])) for values in fields.values()],
+    }
+    metadata = pypcd4.MetaData(points=len(cloud), **layout)
     rows = np.rec.fromarrays(list(columns.values()), dtype=metadata.build_dtype())
     pypcd4.PointCloud(metadata, rows).save(path)

@@ -1,5 +1,6 @@
 """PLY, through plyfile."""
 
+import io
 import re
 from pathlib import Path
 
@@ -25,18 +26,24 @@ def _axes(vertices: PlyElement) -> list[str]:
     return [stored[axis] for axis in "xyz"]
 
 
-def _check_size(path: Path) -> None:
-    """plyfile makes room for all that the header claims before it reads any."""
+def _load(path: Path) -> PlyData:
     with path.open("rb") as file:
         header = file.read(1 << 16).partition(b"end_header")[0]
+    # plyfile makes room for all that the header claims before it reads any.
     claimed = sum(map(int, re.findall(rb"(?m)^element\s+\S+\s+(\d+)", header)))
     if claimed > path.stat().st_size:
         raise ValueError(f"it is cut short: its header claims {claimed:,} elements")
+    if not re.search(rb"format\s+ascii", header):
+        return PlyData.read(path)
+    # It also insists on one kind of line end, and on no blank line or trailing space.
+    lines = map(str.strip, path.read_text(encoding="utf-8-sig", errors="replace").splitlines())
+    return PlyData.read(
+        io.BytesIO("\n".join([*filter(None, lines), ""]).encode("ascii", "replace"))
+    )
 
 
 def read(path: Path, columns: Columns = None) -> PointCloud:
-    _check_size(path)
-    ply = PlyData.read(path)
+    ply = _load(path)
     vertices, faces = _element(ply, "vertex"), _element(ply, "face")
     if vertices is None:
         raise ValueError("it has no vertex element")

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,15 @@ from pcgraph.io.output import spreadsheet_cell
 
 _SEPARATORS = ";", "|", "\t", ",", " "
 _SAMPLE = 400
+_ERROR_CELLS = (
+    "#DIV/0!",
+    "#N/A",
+    "#NAME?",
+    "#NULL!",
+    "#NUM!",
+    "#REF!",
+    "#VALUE!",
+)  # A spreadsheet's.
 _SPACES = str.maketrans({"\u2212": "-", "\u00a0": None, "\u202f": None, "\x1a": None})
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
 
@@ -24,6 +34,10 @@ class Dialect(NamedTuple):
     separator: str = " "
     decimal: str = "."
     thousands: str | None = None
+
+
+def _is_comment(line: str) -> bool:
+    return line.lstrip().startswith(("#", "//")) and not line.lstrip().startswith(_ERROR_CELLS)
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -38,7 +52,13 @@ def _is_data(line: str, separator: str) -> bool:
     def is_numeric(cell: str) -> bool:  # Whichever mark is the decimal one.
         return is_number(re.sub(r"[.,'](?=\d)", "", cell)) and not cell.endswith(",")
 
-    return sum(map(is_numeric, _cells(line, separator))) >= 3
+    cells = _cells(line, separator)
+    numbers = sum(map(is_numeric, cells))
+    # A row that lacks a value is still a row; taking it for a title would lose a point.
+    gaps = sum(cell.upper() in ("", "NA", "N/A", *_ERROR_CELLS) for cell in cells)
+    return numbers >= 3 or (
+        numbers == 2 and len(cells) >= 3 and gaps == len(cells) - 2 > 0 and separator != " "
+    )
 
 
 def _separator(sample: Sequence[str]) -> str | None:
@@ -84,13 +104,14 @@ def _header(preamble: Sequence[str], separator: str, width: int) -> list[str]:
                 return names
             if axes_among(names) or (len(names) == width > 3 and any(map(standard_name, names))):
                 raise ValueError(
-                    f"its header does not give x, y and z among {width} columns: {line}. {NAME_THEM}"
+                    f"its header does not place x, y and z in {width} columns: {line}. {NAME_THEM}"
                 )
     return []
 
 
 def _lines(text: str) -> list[str]:
-    return [line for line in text.translate(_SPACES).splitlines() if line.strip(' \t,;|"')]
+    text = unicodedata.normalize("NFKC", text.translate(_SPACES))
+    return [line for line in text.splitlines() if line.strip(' \t,;|"`')]
 
 
 def holds_points(path: Path) -> bool:
@@ -117,6 +138,7 @@ def _parse(rows: list[str], dialect: Dialect) -> list[np.ndarray]:
             thousands=dialect.thousands,
             skipinitialspace=True,
             float_precision="round_trip",
+            na_values=_ERROR_CELLS,
             low_memory=False,
         )
         suspects = [rows[number] for number in np.flatnonzero(table.iloc[:, -1].isna())]
@@ -136,7 +158,7 @@ def read(path: Path, columns: Columns = None) -> PointCloud:
     lines = _lines(path.read_text(encoding="utf-8-sig", errors="replace"))
     if lines and "\0" in lines[0]:
         raise ValueError("it is not UTF-8 text; save it as UTF-8")
-    sample = [line for line in lines[:_SAMPLE] if not line.lstrip().startswith(("#", "//"))]
+    sample = [line for line in lines[:_SAMPLE] if not _is_comment(line)]
     separator = _separator(sample)
     if separator is None:
         for names in (_cells(line, mark) for line in lines[-1:] for mark in _SEPARATORS):
@@ -154,9 +176,7 @@ def read(path: Path, columns: Columns = None) -> PointCloud:
     skipped = {line for line in body if len(line) < 40 and line.strip(" \t,;|").isdecimal()} | set(
         preamble
     )
-    rows = [
-        line for line in body if line not in skipped and not line.lstrip().startswith(("#", "//"))
-    ]
+    rows = [line for line in body if line not in skipped and not _is_comment(line)]
     if sum(counts) > len(rows):
         raise ValueError(f"it is cut short: it claims {sum(counts):,} points and has {len(rows):,}")
     dialect = _dialect(separator, rows[:: 1 + len(rows) // _SAMPLE])

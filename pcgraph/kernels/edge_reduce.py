@@ -132,7 +132,7 @@ def moments(edges: Edges) -> ndarray:
 @kernel
 def _reduce_edges(edges: Edges, act: Activation, sign: int, out: Results, job: Job) -> None:
     width, values = len(act.mean), edges.neighbour
-    zero = full(values, 0)
+    zero, tracked = full(values, 0), len(out.winner) > 0
     for centre in range(job[0], job[1]):
         first, last = edges.ptr[centre], edges.ptr[centre + 1]
         for start in range(first, max(last, first + 1), _RUN):
@@ -159,7 +159,8 @@ def _reduce_edges(edges: Edges, act: Activation, sign: int, out: Results, job: J
                     # The extreme is found before the activation, and a minimum as a maximum.
                     best, winner = full(values, -np.inf), full(out.winner, first)
                     if start != first:
-                        best, winner = load(out.extreme, at, count), load(out.winner, at, count)
+                        best = load(out.extreme, at, count)
+                        winner = load(out.winner, at, count) if tracked else winner
                     scale, shift = scale * sign, shift * sign
                     for edge in range(start, stop):
                         value = base + _neighbour(edges, edge, channel)
@@ -167,17 +168,20 @@ def _reduce_edges(edges: Edges, act: Activation, sign: int, out: Results, job: J
                     if stop == last:
                         best = _leak(best * sign, best * sign, act.slope) if last > first else zero
                     store(out.extreme, at, count, best)
-                    store(out.winner, at, count, winner)
+                    if tracked:
+                        store(out.winner, at, count, winner)
 
 
-def reduce(edges: Edges, act: Activation, keep: bool, total: bool, sign: int) -> Results:
+def reduce(
+    edges: Edges, act: Activation, keep: bool, total: bool, sign: int, winners: bool
+) -> Results:
     """The messages if `keep`, their sum if `total`, and their max (`sign` 1) or min (-1)."""
     width, dtype, centres = len(act.mean), act.mean.dtype, len(edges.ptr) - 1
     out = Results(
         empty((int(edges.ptr[-1]) * keep, width), dtype),
         empty((centres * total, width), dtype),
         empty((centres * abs(sign), width), dtype),
-        empty((centres * abs(sign), width), np.int32),
+        empty((centres * abs(sign) * winners, width), np.int32),
     )
     threads.run(lambda *job: _reduce_edges(edges, act, sign, out, job), jobs(edges.ptr, width))
     return out

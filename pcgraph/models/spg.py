@@ -15,6 +15,7 @@ from pcgraph.superpoints import EDGE_FEATURES, Neighbourhoods, SuperpointGraph, 
 from pcgraph.superpoints.local import NEIGHBOURS, table_graph
 
 _SIZE_CHANNELS = 4
+_BLOCK_POINTS = 32_768
 
 
 def _dense(*widths: int) -> nn.Sequential:
@@ -93,22 +94,29 @@ class SuperpointNetwork(Model):
         features, near = [x[:, 3:]], table_graph(table)
         for conv in self.convs:
             features.append(conv(features[-1], pos, near))
-        x = torch.cat(features, dim=1)
-        states = self._embedded(x, pos, graph)
+        states = self._embedded(features, pos, graph)
         if self.context is not None:
             attributes = graph.edge_attr.to(x.dtype).asinh()
             states = self.context(states, graph.edge_index, attributes, graph.pos.to(x.dtype))
         if self.refine is None:
             return self.head(states).index_select(0, graph.labels)
-        return self.refine(x, self.head(states), graph.labels)
+        # Outside training, in blocks: these are the widest rows that each point has.
+        states, step = self.head(states), max(1, len(x)) if self.training else _BLOCK_POINTS
+        blocks = zip(*(rows.split(step) for rows in (graph.labels, *features)), strict=True)
+        return torch.cat(
+            [self.refine(torch.cat(own, dim=1), states, labels) for labels, *own in blocks]
+        )
 
-    def _embedded(self, x: Tensor, pos: Tensor, graph: SuperpointGraph) -> Tensor:
+    def _embedded(self, features: list[Tensor], pos: Tensor, graph: SuperpointGraph) -> Tensor:
         rows = _evenly(Graph.from_batch(graph.labels, len(graph)), self.sample)
-        owner, deviations = graph.labels[rows], graph.deviations.to(x.dtype)
+        owner, deviations = graph.labels[rows], graph.deviations.to(pos.dtype)
         diameter = 4 * deviations[:, :1] + 1
-        unit = (pos[rows] - graph.pos.to(x.dtype)[owner]) / diameter[owner]
+        unit = (pos[rows] - graph.pos.to(pos.dtype)[owner]) / diameter[owner]
         pooled = self.pool(
-            torch.cat([x.index_select(0, rows), unit], dim=1), owner, len(graph), unit
+            torch.cat([*(x.index_select(0, rows) for x in features), unit], dim=1),
+            owner,
+            len(graph),
+            unit,
         )
         size = (
             torch.cat([diameter, deviations[:, 1:] + 0.25, graph.sizes[:, None]], dim=1).log() / 2

@@ -15,8 +15,8 @@ from pcgraph.ops.weighted import inverse_distance_weights
 class FeaturePropagation(WeightedMessagePassing):
     """`x'_i = nn([AGG_j w_ij x_j, skip_i])` over the `k` nearest coarse points (Qi et al., 2017).
 
-    The weights are `1 / d²`, scaled to sum to 1, so the default sum interpolates. An aggregation that
-    needs the width of `x` takes it as `channels`.
+    The weights are `1 / d²`, scaled to sum to 1, so the default sum interpolates. An aggregation
+    that needs the width of `x` takes it as `channels`.
     """
 
     def __init__(

@@ -113,11 +113,11 @@ def _edge_moments(
 def _fake_reduce(
     ptr: Tensor, index: Tensor | None, centre: Any, neighbour: Tensor, *options: Any
 ) -> list[Tensor]:
-    keep, total, sign = options[2:]
+    keep, total, sign, winners = options[2:]
     edges, targets = (neighbour if index is None else index).size(0), ptr.size(0) - 1
     heights = edges * keep, targets * total, targets * abs(sign)
     results = [neighbour.new_empty(height, neighbour.size(1)) for height in heights]
-    return [*results, torch.empty_like(results[2], dtype=torch.int32)]
+    return [*results, ptr.new_empty(heights[2] * winners, neighbour.size(1), dtype=torch.int32)]
 
 
 @operator(_fake_reduce)
@@ -131,9 +131,10 @@ def _edge_reduce(
     keep: bool,
     total: bool,
     sign: int,
+    winners: bool,
 ) -> list[Tensor]:
     edges = _edges(ptr, index, centre, neighbour)
-    results = kernels.reduce(edges, _activation(affine, slope), keep, total, sign)
+    results = kernels.reduce(edges, _activation(affine, slope), keep, total, sign, winners)
     return [torch.from_numpy(result) for result in results]
 
 
@@ -233,7 +234,7 @@ class _EdgeReduce(torch.autograd.Function):
         shift: Tensor,
         graph: Graph,
         affine: Affine,
-        wanted: Wanted,
+        wanted: tuple[bool, bool, int, bool],
     ) -> tuple[Tensor, ...]:
         edges, terms = (graph.ptr, graph.index, centre, neighbour), [affine.mean, scale, shift]
         messages, total, extreme, winner = _edge_reduce(*edges, terms, affine.slope, *wanted)
@@ -283,4 +284,4 @@ def edge_reduce(values: EdgeValues, affine: Affine, wanted: Wanted) -> Reduced:
             f"got {neighbour.size(1)} of {neighbour.dtype}"
         )
     inputs = neighbour.contiguous(), centre, affine.scale, affine.shift
-    return Reduced(*_EdgeReduce.apply(*inputs, graph, affine, wanted))
+    return Reduced(*_EdgeReduce.apply(*inputs, graph, affine, (*wanted, torch.is_grad_enabled())))

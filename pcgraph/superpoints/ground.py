@@ -68,7 +68,7 @@ def _planes(centres: np.ndarray, seeds: np.ndarray) -> np.ndarray:
 
 def heights(pos: np.ndarray, cell: float = 1.0, corner: np.ndarray | None = None) -> Heights:
     """Each point's heights, for finite `[N, 3]` with z up. `cell` should be a few point spacings,
-    and no larger than the smallest thing that stands on the ground. Cells are laid from `corner`."""
+    and no larger than the smallest thing that stands on the ground. Cells start at `corner`."""
     if len(pos) == 0:
         return Heights(*np.empty((3, 0), np.float32))
     x, y, z = (pos[:, axis].astype(np.float64) / cell for axis in range(3))

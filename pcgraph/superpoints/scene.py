@@ -45,7 +45,7 @@ def partition_cloud(
 def cloud_graph(
     cloud: PointCloud, labels: np.ndarray, voxel: float | None = None
 ) -> SuperpointGraph:
-    """The graph of the superpoints `labels`, numbered from 0 with none missing; -1 is no superpoint.
+    """The graph of the superpoints `labels`, numbered from 0 with none missing; -1 is none.
 
     Positions are in the file's coordinates and sizes in its points. Superedges are in metres,
     and are measured on one point of each superpoint in each voxel.

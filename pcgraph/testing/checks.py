@@ -98,7 +98,7 @@ def gradients(module: nn.Module, run: Runner, x: Tensor) -> Iterator[str]:
         if not any(
             _matches(lambda: run(module, x) * weights, tensor, grad, size) for size in (1e-7, 1e-3)
         ):
-            yield f"the gradient of {name} disagrees with finite differences: is part of it detached?"
+            yield f"the gradient of {name} disagrees with finite differences: is it detached?"
     for case, value in (
         ("all zero, as after a ReLU", 0.0),
         ("all equal, as for duplicate points", 1.0),

@@ -8,12 +8,12 @@ import numpy as np
 
 from pcgraph.errors import InputError
 
-# The share of a tile that is meant to be its own points, and the least before its margin is thinned.
+# The share of a tile meant for its own points, and the least before its margin is thinned.
 _USUAL_CORE, _LEAST_CORE = 0.72, 0.4
 
 
 class Box(NamedTuple):
-    """From `low` up to but not including `high`, seen from above. Outer tiles have no outer edge."""
+    """From `low` up to but not including `high`, seen from above. Outer edges are infinite."""
 
     low: np.ndarray
     high: np.ndarray
@@ -75,7 +75,7 @@ class Layout:
         return _Cut(axis, at, self._split(xy, below, room), self._split(xy, above, room))
 
     def assign(self, xy: np.ndarray) -> Iterator[tuple[Leaf, np.ndarray]]:
-        """Each tile that some of these points lie in or in the margin of, with those points' rows."""
+        """Each tile that some of these points lie in or near, with those points' rows."""
         waiting, axes = [(self._root, np.arange(len(xy)))], np.ascontiguousarray(xy.T)
         while waiting:
             node, rows = waiting.pop()

@@ -19,7 +19,7 @@ DEFAULT_MEMORY = "2GB"
 MOST_POINTS = 4_000_000_000
 MARGIN_VOXELS = 64
 # Measured: the libraries and a few chunks, and the peak for each point of a tile.
-_FIXED_BYTES, _BYTES_PER_POINT = 800_000_000, 1_100
+_FIXED_BYTES, _BYTES_PER_POINT = 800_000_000, 1_200
 _LEAST_BYTES = 1_000_000_000
 
 

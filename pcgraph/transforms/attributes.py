@@ -17,7 +17,7 @@ SOURCES = {
 }
 
 
-# Intensity is left to be asked for: it did not help on the same survey, and hurt on another.
+# Intensity is left to be asked for: it gains little within a survey, and loses much on another.
 USUAL = "returns", "color"
 
 

@@ -97,7 +97,8 @@ def colourings(cloud: PointCloud, names: Mapping[int, str] | None = None) -> dic
     Its labels are the class, and a field `truth` gives the errors. `names` is for the codes of
     both; codes that share a name are one class, and a truth without a name is ignored.
     """
-    found, labels = {}, cloud.label_field()
+    found: dict[str, Colouring | None] = {}
+    labels = cloud.label_field()
     fields = {n: v for n, v in cloud.fields.items() if v.ndim == 1 and v.dtype.kind != "O"}
 
     def named(codes: np.ndarray) -> np.ndarray:

@@ -16,7 +16,8 @@ def layer_neighbours(model: Any, data: Any, point: int) -> dict[str, np.ndarray]
 
     from pcgraph.nn import DynamicEdgeConv, EdgeConv
 
-    found, hooks = {}, []
+    found: dict[str, np.ndarray] = {}
+    hooks = []
     if not 0 <= point < len(data.pos):
         raise InputError(f"the cloud has {len(data.pos)} points, so there is no point {point}")
 

@@ -26,7 +26,7 @@ def _highest_points(xyz: np.ndarray) -> np.ndarray:
         return np.full((1, 1), -1)
     low, high = np.quantile(xyz[rows, :2], [0.001, 0.999], axis=0)  # Outliers fall off the edge.
     extent = np.maximum(high - low, max((high - low).max() / 100, 1e-9))
-    pixel = max(extent.max() / _MOST_PIXELS, np.sqrt(3 * extent.prod() / len(rows)))
+    pixel = max(extent.max() / _MOST_PIXELS, np.sqrt(5 * extent.prod() / len(rows)))
     size = (extent / pixel).astype(int) + 1
     rows = rows[np.argsort(xyz[rows, 2], kind="stable")]
     cells = np.floor((xyz[rows, :2] - low) / pixel)

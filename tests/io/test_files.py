@@ -123,7 +123,9 @@ def test_text_stays_text_in_a_spreadsheet(tmp_path):
     ],
 )
 def test_units(crs, step, metres):
-    _, xyz = finite_points(PointCloud(np.array([10, 60, 0]) + np.array([[0, 0, 0], step]), crs=crs))
+    _, xyz, _ = finite_points(
+        PointCloud(np.array([10, 60, 0]) + np.array([[0, 0, 0], step]), crs=crs)
+    )
     np.testing.assert_allclose(xyz[1] - xyz[0], metres, rtol=1e-3)
 
 

@@ -73,6 +73,26 @@ def test_text_that_cannot_be_read_says_why(tmp_path, text, message):
         _read(tmp_path, text)
 
 
+@pytest.mark.parametrize("gap", ["", "n/a", "NaN", "#DIV/0!"])
+def test_a_point_that_lacks_a_value_keeps_its_place(tmp_path, gap):
+    assert _read(tmp_path, f"x,y,z\n{gap},2,3\n4,5,6\n{gap},8,9\n").finite().tolist() == [
+        False,
+        True,
+        False,
+    ]
+
+
+def test_text_ply_as_editors_leave_it(tmp_path):
+    header = [
+        "ply",
+        "format ascii 1.0",
+        "element vertex 1",
+        *(f"property float {a}" for a in "XYZ"),
+    ]
+    text = " \r\n".join(header) + "\nend_header\n\n1 2 3"
+    assert _read(tmp_path, text, "edited.ply").xyz.tolist() == [[1, 2, 3]]
+
+
 def test_columns_without_a_header(tmp_path):
     assert _read(tmp_path, "1 5 6 7\n2 3 4 5\n3 9 9 9\n", columns="_,y,x,z").xyz[0].tolist() == [
         6,

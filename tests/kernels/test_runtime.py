@@ -67,7 +67,18 @@ def test_operators_are_registered_with_their_shapes():
         "search": (x, None, None, None, 4, 0.5, False),
         "farthest_points": (x, None, torch.ones(1), 5, False),
         "matmul": (x, x.T, None),
-        "edge_reduce": (graph.ptr, graph.index, x, x, [*torch.rand(3, 3)], 0.1, True, True, 1),
+        "edge_reduce": (
+            graph.ptr,
+            graph.index,
+            x,
+            x,
+            [*torch.rand(3, 3)],
+            0.1,
+            True,
+            True,
+            1,
+            True,
+        ),
         "weighted_sum": (graph.ptr, graph.index, torch.rand(160, 2), x),
     }
     for name, arguments in calls.items():

@@ -61,7 +61,12 @@ def test_models_adapt_to_an_aggregation_and_to_autocast(name, task):
     def spread(messages, offsets):
         return torch.cat([messages.amax(1), offsets.abs().mean(1)], 1)
 
-    model = _model(name, task, aggr=[spread, "attention"], pool=[spread, "max"])
+    model = _model(
+        name,
+        task,
+        aggr=[spread, "attention"],
+        pool=None if "pointnet-" in name else [spread, "max"],
+    )
     with torch.autocast("cpu", torch.bfloat16):
         out = model(Batch.from_data_list(_clouds(70, 50)))
     out.float().square().mean().backward()

@@ -102,7 +102,13 @@ WRONG_LAYERS = {
     "empty": _layer(lambda out, edges: out / edges[1].bincount(minlength=len(out))[:, None]),
     "single": _layer(lambda out, edges: out / (edges[1].bincount(minlength=len(out))[:, None] - 1)),
     "gradients": _layer(lambda out, edges: out * out.detach()),
-    "half precision": _layer(lambda out, edges: (out.half() + 12).exp().to(out.dtype)),
+    "half precision": _layer(
+        lambda out, edges: (
+            (out.clamp(max=12).half()).exp().to(out.dtype)
+            if torch.is_autocast_enabled("cpu")
+            else out
+        )
+    ),
     "fused": Mismatched(mlp([8, 8])),
 }
 

@@ -161,10 +161,15 @@ def test_two_processes_train_and_score_as_one(shape_folder, tmp_path):
     assert scores == pcgraph.test(tmp_path / "two", shape_folder)
 
 
+class OutOfTime(Callback):
+    def on_train_batch_end(self, trainer, *_):
+        trainer.should_stop = True
+
+
 def test_resuming_never_loses_a_model_or_a_step(tmp_path):
     data = generated.shapes(40, 64)
     pcgraph.fit(data, out=tmp_path / "whole", epochs=2, **TINY)
-    pcgraph.fit(data, out=tmp_path / "cut", epochs=2, trainer={"max_time": "00:00:00:00"}, **TINY)
+    pcgraph.fit(data, out=tmp_path / "cut", epochs=2, trainer={"callbacks": [OutOfTime()]}, **TINY)
     with pytest.raises(InputError, match="other data"):
         pcgraph.fit(data[:30], out=tmp_path / "cut", resume=True)
     pcgraph.fit(data, out=tmp_path / "cut", resume=True)

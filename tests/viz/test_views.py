@@ -22,12 +22,14 @@ MARKUP = "<b>tree&amp;$x$"
 PROBE = """<script>setTimeout(async () => {
   const plot = document.getElementById("cloud");
   const texts = query => [...plot.querySelectorAll(query)].map(node => node.textContent);
-  const seen = {title: texts(".gtitle"), before: texts(".colorbar text"), legend: texts(".legendtext")};
+  const seen = {title: texts(".gtitle"), before: texts(".colorbar text")};
+  seen.legend = texts(".legendtext");
   const click = node => node.dispatchEvent(new MouseEvent("click", {bubbles: true}));
   const pause = () => new Promise(done => setTimeout(done, 1000));
   click(plot.querySelector(".updatemenu-header")); await pause();
   seen.menu = texts(".updatemenu-dropdown-button text");
-  click(plot.querySelectorAll(".updatemenu-dropdown-button")[seen.menu.indexOf("errors")]); await pause();
+  click(plot.querySelectorAll(".updatemenu-dropdown-button")[seen.menu.indexOf("errors")]);
+  await pause();
   seen.after = texts(".colorbar text");
   seen.shades = [...new Set(plot._fullData[0].marker.color)].length;
   seen.requests = performance.getEntriesByType("resource").length;

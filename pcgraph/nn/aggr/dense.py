@@ -154,14 +154,11 @@ def _quantile(
     dim: int = -2,
     ptr: Any = None,
 ) -> Tensor:
-    """PyG's reads past the end when the last target is empty, so it gets one more that is not."""
-    last = list(x.shape)
-    last[dim] = 1
-    x, index = (
-        torch.cat([x, x.new_zeros(last)], dim),
-        torch.cat([index, index.new_tensor([dim_size])]),
-    )
-    return part(x, index, dim_size=dim_size + 1, dim=dim).narrow(dim, 0, dim_size)
+    """PyG's reads before the start when the first target is empty, so it gets one that is not."""
+    first = list(x.shape)
+    first[dim] = 1
+    x, index = torch.cat([x.new_zeros(first), x], dim), torch.cat([index.new_zeros(1), index + 1])
+    return part(x, index, dim_size=dim_size + 1, dim=dim).narrow(dim, 1, dim_size)
 
 
 def aggregate(

@@ -27,26 +27,28 @@ class _Tally:
     """Counts each superpoint's points under each label code, as the chunks go by."""
 
     def __init__(self) -> None:
-        self.keys: np.ndarray = np.empty(0, np.int64)
-        self.counts: np.ndarray = np.empty(0)
+        self.parts = [np.empty((2, 0), np.int64)]
 
     def add(self, superpoints: np.ndarray, codes: np.ndarray) -> None:
         keys = (superpoints.astype(np.int64) << 32 | codes % 2**32)[
             (superpoints >= 0) & (codes >= 0)
         ]
-        keys, counts = np.unique(keys, return_counts=True)
-        self.keys, places = np.unique(np.r_[self.keys, keys], return_inverse=True)
-        self.counts = np.bincount(places, np.r_[self.counts, counts])
+        self.parts.append(np.stack(np.unique(keys, return_counts=True)))
+        if sum(part.shape[1] for part in self.parts[1:]) > self.parts[0].shape[1]:
+            keys, counts = np.concatenate(self.parts, axis=1)
+            keys, places = np.unique(keys, return_inverse=True)
+            self.parts = [np.stack([keys, np.bincount(places, counts).astype(np.int64)])]
 
     def oracle(self, classes: Classes | None) -> float | None:
         """By default the codes found are the classes, if they plainly are classes."""
-        superpoints, codes = np.divmod(self.keys, 2**32)
+        keys, counts = np.concatenate(self.parts, axis=1)
+        superpoints, codes = np.divmod(keys, 2**32)
         if classes is None and not 2 <= len(set(codes)) <= MOST_CODES:
             return None
         classes = classes or Classes.of_codes(set(codes))
         numbers = classes.numbers(codes)
         known, shape = numbers >= 0, (superpoints.max(initial=0) + 1, len(classes))
-        table = coo_array((self.counts[known], (superpoints[known], numbers[known])), shape)
+        table = coo_array((counts[known], (superpoints[known], numbers[known])), shape)
         return metrics.oracle(table.toarray().astype(np.int64), classes.names)["miou"]
 
 
@@ -54,9 +56,11 @@ def _partition(options: dict[str, Any]) -> dict[str, Any]:
     reader, field = Reader(options["input"], options.get("columns")), options.get("label_field")
     (out,) = output_files([reader.path], Path(options["out"]).expanduser())
     classes = Classes.parse(options["classes"]) if "classes" in options else None
-    is_labelled = bool(classes or field or reader.head().label_field())
-    if is_labelled:
-        reader.head().labels(field)  # So that a wrong name shows before the work.
+    head = reader.head()
+    if classes or field:
+        head.labels(field)  # So that a wrong name shows before the work.
+    key = head.label_field(field)
+    is_labelled = key is not None and bool(classes or field or head.fields[key].dtype.kind in "iu")
     voxel = (
         options["voxel"] if "voxel" in options else default_voxel(finite_points(reader.patch())[1])
     )
@@ -81,7 +85,7 @@ def _partition(options: dict[str, Any]) -> dict[str, Any]:
             tally.add(labels, chunk.labels(field))
         if fits(reader, tiling):
             graphs.append(cloud_graph(chunk, labels, voxel))
-        return chunk.with_fields(**results)
+        return chunk.with_fields(**{head.free_name("superpoint", np.int32): labels})
 
     rewrite(reader, out, tiling, work, finish)
     remove_leftovers([out])

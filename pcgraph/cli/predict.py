@@ -17,6 +17,7 @@ from pcgraph.inference.folders import classify_files
 from pcgraph.inference.saved import PACKAGED, locate
 from pcgraph.io import read
 from pcgraph.io.chunks import Reader
+from pcgraph.io.fields import words
 from pcgraph.io.output import remove_leftovers, write_csv, write_text
 from pcgraph.io.paths import check_extra, input_files, output_files
 from pcgraph.io.progress import say
@@ -85,13 +86,21 @@ def _report(outcomes: Iterable[tuple[int, Any]], outputs: list[Path]) -> int:
     return _status(errors, len(outputs))
 
 
-def _extras(out: Path, field: str, request: Request, options: dict[str, Any]) -> None:
+def _extras(out: Path, written: dict[str, str], request: Request, options: dict[str, Any]) -> None:
     """The graph and the picture, from the file that was written."""
     predictor, reader = request.predictor(), Reader(out)
     names, preprocessing = predictor.classes.names, predictor.preprocessing
+    field = (
+        words([written["code"]])[0]
+        if reader.head().find(written["code"]) is None
+        else written["code"]
+    )
     if "graph" in options:
         cloud = reader.whole()
-        labels, classes = cloud.labels("superpoint"), predictor.classes.numbers(cloud.labels(field))
+        labels, classes = (
+            cloud.labels(written["superpoint"]),
+            predictor.classes.numbers(cloud.labels(field)),
+        )
         commonest = np.array(names)[histograms(labels, classes, len(names)).argmax(1)]
         cloud_graph(cloud, labels, getattr(preprocessing, "voxel", 0)).write_graphml(
             options["graph"], commonest
@@ -132,7 +141,7 @@ def _label_points(
     )
     remove_leftovers(outputs)
     if {"graph", "picture"} & options.keys():
-        _extras(outputs[0], summary["field"], request, options)
+        _extras(outputs[0], summary["fields"], request, options)
     return _report([(0, summary)], outputs)
 
 

@@ -29,7 +29,9 @@ def _truth(
         own = chunk.take(rows[(rows >= start) & (rows < start + len(chunk))] - start)
         labels.append(own.labels(field))
         places.append(own.xyz)
-    if not np.allclose(np.concatenate(places), shown.xyz, rtol=1e-6, atol=0.02):
+    theirs = np.concatenate(places)
+    is_narrow = any((xyz.astype(np.float32) == xyz).all() for xyz in (theirs, shown.xyz))
+    if not np.allclose(theirs, shown.xyz, rtol=1e-7 * is_narrow, atol=0.02):
         raise InputError(
             f"{other.path}: its points are not those of {reader.path} in the same order"
         )

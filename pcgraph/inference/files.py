@@ -1,7 +1,7 @@
 """Classifying one file, of any size, into its copy."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,9 @@ import numpy as np
 from pcgraph.errors import InputError
 from pcgraph.inference.predictor import Predictor
 from pcgraph.inference.saved import load, locate
-from pcgraph.io import PointCloud, las
+from pcgraph.io import PointCloud, las_output
 from pcgraph.io.chunks import Reader, Whole
+from pcgraph.io.columns import is_axis
 from pcgraph.io.digest import content_key, key_of
 from pcgraph.io.formats import WRITERS, format_of
 from pcgraph.tiling.stream import Results, rewrite
@@ -59,7 +60,9 @@ def _label_field(
 ) -> tuple[str, np.dtype]:
     """The field that gets the labels, and its type. Raises if it cannot hold the model's codes."""
     name = name or predictor.options.get("label_field")
-    field = cloud.label_field(name) or name or "classification"
+    if name is not None and is_axis(name):
+        raise InputError(f"{name} is a coordinate, and cannot take the labels")
+    field = (cloud.stored_key(name) or name) if name else cloud.label_field() or "classification"
     rules = predictor.options.get("by_height", {}).values()
     codes = np.array(
         [
@@ -70,7 +73,7 @@ def _label_field(
     )
     if format_of(out, WRITERS) == "las":
         try:
-            las.check_field(cloud, field, codes)
+            las_output.check_field(cloud, field, codes)
         except ValueError as error:
             advice = "Write the labels to a new field with --label_field NAME"
             raise InputError(f"{cloud.name}: {error}. {advice}") from error
@@ -87,6 +90,8 @@ def classify_file(
     head, names = reader.head(), predictor.classes.names
     attributes.check(head, predictor.preprocessing.fields)
     field, dtype = _label_field(predictor, head, out, request.label_field)
+    written = {"code": field, "confidence": head.free_name("confidence", np.float32)}
+    written["superpoint"] = head.free_name("superpoint", np.int32)
     counts = np.zeros(len(names) + 1, np.int64)
 
     def work(cloud: PointCloud, whole: Whole) -> Results:
@@ -100,11 +105,13 @@ def classify_file(
 
     def finish(chunk: PointCloud, results: Results) -> PointCloud:
         counts[:] += np.bincount(results.pop("class") + 1, minlength=len(counts))
-        return chunk.with_fields(**{field: results.pop("code")}, **results)
+        return replace(
+            chunk, fields=chunk.fields | {written[name]: values for name, values in results.items()}
+        )
 
     rewrite(reader, out, request.tiling(), work, finish, context)
     return {
         "points": reader.count,
         "classes": dict(zip(names, counts[1:].tolist(), strict=True)),
-        "field": field,
+        "fields": written,
     }

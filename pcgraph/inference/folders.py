@@ -74,7 +74,10 @@ def classify_files(
     places: list[Footprint | None] = [None] * len(jobs)
     for number, outcome in runner.run(_locate, jobs, "Locating files"):
         if isinstance(outcome, InputError):
-            yield number, outcome
+            stale = (
+                f" ({outputs[number]} is from an earlier run)" if outputs[number].exists() else ""
+            )
+            yield number, InputError(f"{outcome}{stale}")
         else:
             contents[number], places[number] = outcome
     around, rims = adjoining.adjoining(places), [_note(out, ".rim") for _, out, _ in jobs]

@@ -58,6 +58,21 @@ class PointCloud:
         """A copy, sharing its arrays, with these fields added or replaced."""
         return replace(self, fields=self.fields | {self.find(k) or k: v for k, v in fields.items()})
 
+    def stored_key(self, name: str) -> str | None:
+        """As `find`, but by the names that the file has, and by no other spelling."""
+        names = {key: key for key in self.fields} | {
+            own.name: key for key, own in self.stored.items()
+        }
+        return names.get(name) or next(
+            (key for own, key in names.items() if own.lower() == name.lower()), None
+        )
+
+    def free_name(self, name: str, dtype: type) -> str:
+        """Where a result can go. Only a field of that name and type, an earlier result, gives way."""
+        key = self.stored_key(name)
+        is_free = key is None or (key == name and np.can_cast(dtype, self.fields[key].dtype))
+        return name if is_free else self.free_name(f"{name}_pcgraph", dtype)
+
     def take(self, rows: np.ndarray) -> "PointCloud":
         """These points alone, without the faces or the file's other records."""
         fields = {name: values.take(rows, axis=0) for name, values in self.fields.items()}

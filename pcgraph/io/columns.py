@@ -6,15 +6,26 @@ from typing import Any
 import numpy as np
 
 from pcgraph.io.cloud import PointCloud
-from pcgraph.io.fields import COLOUR, NORMAL, plain
+from pcgraph.io.fields import COLOUR, NORMAL, plain, standard_name
 
 # Names for the columns in their order, as a list or as "x,y,z,intensity". `_` skips one.
 Columns = str | Sequence[str] | None
 
 _DEGREES = ("longitude", "lon", "long", "lng"), ("latitude", "lat")
 _AXES = (
-    ("x", "easting", "east", "xcoord", "posx", "positionx", "points0", *_DEGREES[0]),
-    ("y", "northing", "north", "ycoord", "posy", "positiony", "points1", *_DEGREES[1]),
+    ("x", "easting", "east", "xcoord", "posx", "pointx", "e", "positionx", "points0", *_DEGREES[0]),
+    (
+        "y",
+        "northing",
+        "north",
+        "ycoord",
+        "posy",
+        "pointy",
+        "n",
+        "positiony",
+        "points1",
+        *_DEGREES[1],
+    ),
     (
         "z",
         "elevation",
@@ -22,6 +33,7 @@ _AXES = (
         "altitude",
         "zcoord",
         "posz",
+        "pointz",
         "positionz",
         "points2",
         "elev",
@@ -41,6 +53,14 @@ def axes_among(names: Sequence[str]) -> list[str] | None:
     return found if all(found) else None
 
 
+def is_axis(name: str) -> bool:
+    return any(plain(name) in spellings for spellings in _AXES)
+
+
+def is_known(name: str) -> bool:
+    return is_axis(name) or standard_name(name) is not None
+
+
 def listed(columns: Columns) -> list[str]:
     return columns.replace(",", " ").split() if isinstance(columns, str) else list(columns or ())
 
@@ -57,7 +77,9 @@ def _is_normal(triple: Sequence[np.ndarray]) -> bool:
 def _guessed(values: Sequence[np.ndarray], is_pts: bool) -> list[str]:
     """x, y and z come first. A further column is named only if it can hardly be anything else."""
     first = values[0]
-    is_counter = first.dtype.kind not in "iuf" or (len(first) > 2 and (np.diff(first) == 1).all())
+    is_counter = first.dtype.kind not in "iuf" or (
+        len(first) > 2 and (first % 1 == 0).all() and (np.diff(first) > 0).all()
+    )
     if len(values) > 3 and is_counter:
         raise ValueError(f"it has no header, and its first column looks like an id. {NAME_THEM}")
     names = [*"xyz", *(f"column_{number + 1}" for number in range(3, len(values)))]
@@ -72,17 +94,21 @@ def _guessed(values: Sequence[np.ndarray], is_pts: bool) -> list[str]:
     return names
 
 
-def cloud_from(
-    values: Sequence[np.ndarray], names: Sequence[str], records: Any = None, is_pts: bool = False
-) -> PointCloud:
-    """`names` is empty where neither a header nor the user gives them."""
+def named(values: Sequence[np.ndarray], names: Sequence[str], is_pts: bool = False) -> list[str]:
+    """A name for each column. `names` is empty where neither a header nor the user gives them."""
     if len(values) < 3:
         raise ValueError(f"it has {len(values)} columns, and points need x, y and z")
     if names and len(names) != len(values):
         raise ValueError(
             f"it has {len(values)} columns, but {len(names)} are named: {', '.join(names)}"
         )
-    names = [name or f"column_{n + 1}" for n, name in enumerate(names)] or _guessed(values, is_pts)
+    return [name or f"column_{n + 1}" for n, name in enumerate(names)] or _guessed(values, is_pts)
+
+
+def cloud_from(
+    values: Sequence[np.ndarray], names: Sequence[str], records: Any = None
+) -> PointCloud:
+    names = named(values, names)
     if repeated := [name for name in names if name != "_" and names.count(name) > 1]:
         raise ValueError(f"two columns are named {repeated[0]}. {NAME_THEM}")
     axes = axes_among(names)

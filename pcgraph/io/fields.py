@@ -5,6 +5,8 @@ The names and ranges are LAS's: `red`, `green`, `blue` and `intensity` are uint1
 """
 
 import re
+import unicodedata
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +22,7 @@ _SPELLINGS = {
     "classification": ("classification", "label", "class", "labels", "semantic", "semclass"),
     "return_number": ("returnnumber",),
     "number_of_returns": ("numberofreturns",),
-    "gps_time": ("gpstime",),
+    **{name: (name.replace("_", ""),) for name in ("gps_time", "point_source_id", "user_data")},
 }
 
 
@@ -29,9 +31,18 @@ def plain(name: str) -> str:
     return re.sub(r"^scalar_|\(.*?\)|\[.*?\]|[\s_./#:-]", "", name.strip().lower())
 
 
-def word(name: str) -> str:
-    """A name that any format's header can hold."""
-    return re.sub(r"\W+", "_", name, flags=re.ASCII)
+def words(names: Iterable[str]) -> list[str]:
+    """Different names that any format's header can hold."""
+    found: list[str] = []
+    for name in names:
+        word = (
+            re.sub(
+                r"\W+", "_", unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+            )
+            or "field"
+        )
+        found.append(word if word not in found else f"{word}_{len(found) + 1}")
+    return found
 
 
 def standard_name(name: str) -> str | None:
@@ -139,10 +150,10 @@ def with_byte_colours(fields: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def flat_columns(fields: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """One column for each number that a point has, named by one word."""
+    """One column for each number that a point has."""
     columns: dict[str, np.ndarray] = {}
     for name, values in fields.items():
-        name, values = word(name), values.astype(np.uint8) if values.dtype == bool else values
+        values = values.astype(np.uint8) if values.dtype == bool else values
         columns |= (
             {name: values}
             if values.ndim == 1

@@ -21,6 +21,8 @@ WRITERS |= dict.fromkeys((".xyz", ".pts", ".csv", ".txt"), "text")
 READERS = WRITERS | dict.fromkeys((".off", ".obj", ".stl"), "mesh")
 READERS |= {".e57": "e57", ".npy": "arrays", ".bin": "arrays"}
 
+_WRITTEN_BY = {"las": "las_output", "text": "text_output"}  # Where another module writes.
+
 
 def format_of(path: Path, formats: dict[str, str]) -> str:
     if path.suffix.lower() not in formats:
@@ -115,4 +117,4 @@ def write(path: str | Path, cloud: PointCloud) -> None:
     if READERS.get(Path(cloud.name).suffix.lower()) == kind:
         cloud = replace(cloud, fields=fields.as_stored(cloud.fields, cloud.stored), stored={})
     with writing(path) as partial:
-        _module(kind).write(partial, cloud)
+        _module(_WRITTEN_BY.get(kind, kind)).write(partial, cloud)

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pcgraph.errors import InputError, existing
-from pcgraph.io.formats import READERS, WRITERS, format_of, point_files
+from pcgraph.io.formats import READERS, WRITERS, format_of, is_visible, point_files
 from pcgraph.io.output import refuse_overwriting
+from pcgraph.io.progress import say
 
 
 def input_files(inputs: Sequence[str | Path]) -> list[Path]:
@@ -16,6 +17,10 @@ def input_files(inputs: Sequence[str | Path]) -> list[Path]:
         found = point_files(path) if path.is_dir() else [path]
         if not found:
             raise InputError(f"{path}: it holds no point file")
+        if path.is_dir() and (
+            inner := [p.name for p in path.iterdir() if p.is_dir() and is_visible(p)]
+        ):
+            say(f"{path}: passing over the folders in it, such as {min(inner)}")
         files += found
     return list(dict.fromkeys(files))
 
@@ -38,6 +43,12 @@ def output_files(inputs: Sequence[Path], out: Path, as_folder: bool = False) -> 
     if count > 1:
         raise InputError(f"{out}: {count} inputs would all be written to {name}")
     refuse_overwriting(inputs, outputs)
+    for source, output in zip(inputs, outputs, strict=True):
+        is_renamed = output != out and output.name != source.name
+        if is_renamed and output.exists() and output.parent.samefile(source.parent):
+            raise InputError(
+                f"{output}: the result for {source.name} would replace it; choose another --out"
+            )
     return outputs
 
 

@@ -10,7 +10,7 @@ import pypcd4
 
 from pcgraph.io.cloud import PointCloud
 from pcgraph.io.columns import Columns, cloud_from
-from pcgraph.io.fields import COLOUR, NORMAL, flat_columns, with_byte_colours, word
+from pcgraph.io.fields import COLOUR, NORMAL, flat_columns, with_byte_colours, words
 
 _PADDING = "#$%&~~"  # How pypcd4 names the fields called `_`.
 _SHIFTS = 16, 8, 0
@@ -91,7 +91,7 @@ def write(path: Path, cloud: PointCloud) -> None:
     if unfit := [name for name, values in fields.items() if values.dtype.kind not in "iufb"]:
         raise ValueError(f"PCD stores only numbers, which {unfit[0]} is not")
     columns = flat_columns(fields)
-    names = [word(spelled.get(name, name)) for name in fields]
+    names = words(spelled.get(name, name) for name in fields)
     kinds = [
         np.dtype(np.uint8) if values.dtype == bool else values.dtype for values in fields.values()
     ]

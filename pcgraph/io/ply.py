@@ -9,10 +9,10 @@ from plyfile import PlyData, PlyElement
 
 from pcgraph.io.cloud import PointCloud
 from pcgraph.io.columns import Columns
-from pcgraph.io.fields import flat_columns, with_byte_colours
+from pcgraph.io.fields import flat_columns, with_byte_colours, words
 from pcgraph.io.mesh import triangulate
 
-_CRS_COMMENT = "crs "
+_CRS_COMMENT, _UNITS_COMMENT = "crs ", "metres_per_unit "
 
 
 def _element(ply: PlyData, name: str) -> PlyElement | None:
@@ -34,7 +34,10 @@ def _load(path: Path) -> PlyData:
     if claimed > path.stat().st_size:
         raise ValueError(f"it is cut short: its header claims {claimed:,} elements")
     if not re.search(rb"format\s+ascii", header):
-        return PlyData.read(path)
+        if header.isascii():
+            return PlyData.read(path)
+        plain = header.decode(errors="replace").encode("ascii", "replace")  # As plyfile insists.
+        return PlyData.read(io.BytesIO(plain + path.read_bytes()[len(header) :]))
     # It also insists on one kind of line end, and on no blank line or trailing space.
     lines = map(str.strip, path.read_text(encoding="utf-8-sig", errors="replace").splitlines())
     return PlyData.read(
@@ -56,6 +59,7 @@ def read(path: Path, columns: Columns = None) -> PointCloud:
         lists = [name for name in faces.data.dtype.names if name.lower().startswith("vertex_ind")]
         triangles = triangulate(faces.data[lists[0]], len(rows)) if lists else None
     systems = [text for text in ply.comments if text.startswith(_CRS_COMMENT)]
+    units = [text.split() for text in ply.comments if text.startswith(_UNITS_COMMENT)]
     return PointCloud(
         np.stack([rows[axis] for axis in axes], axis=1),
         {name: rows[name] for name in rows.dtype.names if name not in axes},
@@ -63,6 +67,7 @@ def read(path: Path, columns: Columns = None) -> PointCloud:
         systems[0].removeprefix(_CRS_COMMENT) if systems else None,
         str(path),
         ply,
+        (float(units[0][1]) or None, float(units[0][2]) or None) if units else (None, None),
     )
 
 
@@ -86,7 +91,13 @@ def _columns(cloud: PointCloud, source: PlyElement | None) -> dict[str, np.ndarr
         narrow = values if source is None else values.astype(source.data.dtype[name])
         columns[name] = narrow if np.array_equal(narrow, values, equal_nan=True) else values
     fields = flat_columns(cloud.fields if source is not None else with_byte_colours(cloud.fields))
-    return columns | {name: _storable(name, values) for name, values in fields.items()}
+    stored = [*columns.values(), *(_storable(name, values) for name, values in fields.items())]
+    names = [*columns, *fields]  # Those that PLY had need no mending.
+    kept = set() if source is None else set(source.data.dtype.names)
+    return {
+        old if old in kept else new: v
+        for old, new, v in zip(names, words(names), stored, strict=True)
+    }
 
 
 def write(path: Path, cloud: PointCloud) -> None:
@@ -106,7 +117,11 @@ def write(path: Path, cloud: PointCloud) -> None:
         faces = np.empty(len(cloud.faces), [("vertex_indices", np.int32, (3,))])
         faces["vertex_indices"] = cloud.faces
         elements.append(PlyElement.describe(faces, "face"))
-    comments = [text for text in source.comments if not text.startswith(_CRS_COMMENT)]
+    comments = [
+        text for text in source.comments if not text.startswith((_CRS_COMMENT, _UNITS_COMMENT))
+    ]
+    if any(cloud.units):
+        comments.append(_UNITS_COMMENT + " ".join(str(unit or 0) for unit in cloud.units))
     if cloud.crs is not None:  # A header is lines of ASCII.
         comments.append(
             _CRS_COMMENT + " ".join(cloud.crs.split()).encode("ascii", "replace").decode()

@@ -1,9 +1,8 @@
-"""XYZ, PTS, CSV and TXT, through pandas."""
+"""Reading XYZ, PTS, CSV and TXT, through pandas."""
 
 import csv
 import io
 import re
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,9 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from pcgraph.io.cloud import PointCloud
-from pcgraph.io.columns import NAME_THEM, Columns, axes_among, cloud_from, is_number, listed
-from pcgraph.io.fields import COLOUR, flat_columns, standard_name, with_byte_colours
-from pcgraph.io.output import spreadsheet_cell
+from pcgraph.io.columns import (
+    NAME_THEM,
+    Columns,
+    axes_among,
+    cloud_from,
+    is_known,
+    is_number,
+    listed,
+    named,
+)
 
 _SEPARATORS = ";", "|", "\t", ",", " "
 _SAMPLE = 400
@@ -26,7 +32,12 @@ _ERROR_CELLS = (
     "#REF!",
     "#VALUE!",
 )  # A spreadsheet's.
-_SPACES = str.maketrans({"\u2212": "-", "\u00a0": None, "\u202f": None, "\x1a": None})
+_PLAIN = {0xFF00 + n: 0x20 + n for n in range(0x0B, 0x1A)} | {
+    0x2212: 0x2D,
+    0xA0: None,
+    0x202F: None,
+}
+_NUMBER = re.compile(r"[-+]?(\d*|\d{1,3}([.,']\d{3})+)([.,]\d*)?([eE][-+]?\d+)?")
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
 
 
@@ -36,11 +47,21 @@ class Dialect(NamedTuple):
     thousands: str | None = None
 
 
+class Table(NamedTuple):
+    """A file as it was written, so that its copy can keep each cell that has not changed."""
+
+    dialect: Dialect
+    names: list[str]
+    header: list[str]
+    rows: list[str]
+    values: list[np.ndarray]
+
+
 def _is_comment(line: str) -> bool:
     return line.lstrip().startswith(("#", "//")) and not line.lstrip().startswith(_ERROR_CELLS)
 
 
-def _cells(line: str, separator: str) -> list[str]:
+def cells(line: str, separator: str) -> list[str]:
     line = " ".join(line.split()) if separator == " " else line
     return [
         cell.strip()
@@ -52,12 +73,12 @@ def _is_data(line: str, separator: str) -> bool:
     def is_numeric(cell: str) -> bool:  # Whichever mark is the decimal one.
         return is_number(re.sub(r"[.,'](?=\d)", "", cell)) and not cell.endswith(",")
 
-    cells = _cells(line, separator)
-    numbers = sum(map(is_numeric, cells))
+    found = cells(_plain_text(line), separator)
+    numbers = sum(map(is_numeric, found))
     # A row that lacks a value is still a row; taking it for a title would lose a point.
-    gaps = sum(cell.upper() in ("", "NA", "N/A", *_ERROR_CELLS) for cell in cells)
+    gaps = sum(cell.upper() in ("", "NA", "N/A", *_ERROR_CELLS) for cell in found)
     return numbers >= 3 or (
-        numbers == 2 and len(cells) >= 3 and gaps == len(cells) - 2 > 0 and separator != " "
+        numbers == 2 and len(found) >= 3 and gaps == len(found) - 2 > 0 and separator != " "
     )
 
 
@@ -65,15 +86,16 @@ def _separator(sample: Sequence[str]) -> str | None:
     rows = {mark: sum(_is_data(line, mark) for line in sample) for mark in _SEPARATORS}
     best = max(rows, key=lambda mark: rows[mark])
     is_padded = best == "\t" and any("\t\t" in line or " " in line.strip() for line in sample[-3:])
-    if is_padded and len({len(_cells(line, " ")) for line in sample if _is_data(line, " ")}) == 1:
+    if is_padded and len({len(cells(line, " ")) for line in sample if _is_data(line, " ")}) == 1:
         return " "
     return best if rows[best] else None
 
 
 def _dialect(separator: str, rows: Sequence[str]) -> Dialect:
-    cells = [c for row in rows for c in _cells(row, separator) if re.fullmatch(r"[-+\d.,'eE]+", c)]
+    found = (cell for row in rows for cell in cells(_plain_text(row), separator))
+    numbers = [cell for cell in found if _NUMBER.fullmatch(cell)]
     # A mark is the decimal one unless, everywhere, it could be grouping thousands.
-    marked = {mark: [cell for cell in cells if mark in cell] for mark in ".,"}
+    marked = {mark: [cell for cell in numbers if mark in cell] for mark in ".,"}
     certain = [
         mark
         for mark, other in (".,", ",.")
@@ -84,34 +106,44 @@ def _dialect(separator: str, rows: Sequence[str]) -> Dialect:
             f"it mixes decimal points and commas, as in {marked['.'][0]} and {marked[','][0]}"
         )
     decimal = certain[0] if certain else "," if marked[","] else "."
-    grouping = [mark for mark in ".,'" if mark != decimal and any(mark in cell for cell in cells)]
+    grouping = [mark for mark in ".,'" if mark != decimal and any(mark in cell for cell in numbers)]
     return Dialect(separator, decimal, grouping[0] if grouping else None)
 
 
-def _header(preamble: Sequence[str], separator: str, width: int) -> list[str]:
-    """The line above the data that names its columns, if there is one. The others are titles."""
+def _header(preamble: Sequence[str], separator: str, width: int) -> tuple[list[str], list[str]]:
+    """The columns' names without their units, and as written. The other lines are titles."""
     for line in reversed(preamble):
-        line = re.sub(r"^\s*(//|#|%)+|\s*[(\[].*?[)\]]", "", line)
-        for names in (
-            _cells(line, mark) for mark in dict.fromkeys([separator, *_SEPARATORS]) if line
-        ):
-            names = (
-                (names + [""] * width)[:width]
-                if not any(names[width:]) and axes_among(names)
-                else names
-            )
-            if len(names) == width and axes_among(names):
-                return names
-            if axes_among(names) or (len(names) == width > 3 and any(map(standard_name, names))):
+        line = re.sub(r"^\s*(//|#|%)+", "", line)
+        bare = re.sub(r"\s*[(\[].*?[)\]]", "", _plain_text(line))
+        for mark in dict.fromkeys([separator, *_SEPARATORS]) if bare else ():
+            names, written = cells(bare, mark), cells(line, mark)
+            if (
+                axes_among(names)
+                and not any(names[width:])
+                and (mark != " " or len(names) == width)
+            ):
+                names = (names + [""] * width)[:width]
+                return names, (written + [""] * width)[:width] if len(written) == len(
+                    cells(bare, mark)
+                ) else names
+            # A title can have as many words as there are columns, but names no axis or field.
+            is_header = len(names) == width and all(0 < len(name.split()) < 3 for name in names)
+            if axes_among(names) or (
+                is_header and (mark == separator != " " or any(map(is_known, names)))
+            ):
                 raise ValueError(
                     f"its header does not place x, y and z in {width} columns: {line}. {NAME_THEM}"
                 )
-    return []
+    return [], []
+
+
+def _plain_text(text: str) -> str:
+    """For parsing: with plain digits and signs, and with bytes that were not UTF-8 replaced."""
+    return text if text.isascii() else text.translate(_PLAIN).encode(errors="replace").decode()
 
 
 def _lines(text: str) -> list[str]:
-    text = unicodedata.normalize("NFKC", text.translate(_SPACES))
-    return [line for line in text.splitlines() if line.strip(' \t,;|"`')]
+    return [line for line in text.split("\n") if line.strip(' \t,;|"`\x1a\u00a0')]
 
 
 def holds_points(path: Path) -> bool:
@@ -128,10 +160,10 @@ def holds_points(path: Path) -> bool:
 def _parse(rows: list[str], dialect: Dialect) -> list[np.ndarray]:
     import pandas  # Slow to import.
 
-    separator, width = dialect.separator, len(_cells(rows[0], dialect.separator))
+    separator, width = dialect.separator, len(cells(rows[0], dialect.separator))
     try:
         table = pandas.read_csv(
-            io.StringIO("\n".join(rows)),
+            io.StringIO(_plain_text("\n".join(rows))),
             sep=r"\s+" if separator == " " else separator,
             header=None,
             decimal=dialect.decimal,
@@ -144,7 +176,7 @@ def _parse(rows: list[str], dialect: Dialect) -> list[np.ndarray]:
         suspects = [rows[number] for number in np.flatnonzero(table.iloc[:, -1].isna())]
     except pandas.errors.ParserError:
         table, suspects = None, rows
-    for row in (row for row in suspects if len(_cells(row, separator)) != width):
+    for row in (row for row in suspects if len(cells(row, separator)) != width):
         raise ValueError(
             f"the row {row!r} does not have {width} columns like the first; is it cut short?"
         )
@@ -155,13 +187,13 @@ def _parse(rows: list[str], dialect: Dialect) -> list[np.ndarray]:
 
 
 def read(path: Path, columns: Columns = None) -> PointCloud:
-    lines = _lines(path.read_text(encoding="utf-8-sig", errors="replace"))
+    lines = _lines(path.read_text(encoding="utf-8-sig", errors="surrogateescape"))
     if lines and "\0" in lines[0]:
         raise ValueError("it is not UTF-8 text; save it as UTF-8")
     sample = [line for line in lines[:_SAMPLE] if not _is_comment(line)]
     separator = _separator(sample)
     if separator is None:
-        for names in (_cells(line, mark) for line in lines[-1:] for mark in _SEPARATORS):
+        for names in (cells(line, mark) for line in lines[-1:] for mark in _SEPARATORS):
             if axes_among(names):  # A header alone: no points.
                 return cloud_from([np.empty(0)] * len(names), names)
         raise ValueError("no row has three numbers")
@@ -181,7 +213,7 @@ def read(path: Path, columns: Columns = None) -> PointCloud:
         raise ValueError(f"it is cut short: it claims {sum(counts):,} points and has {len(rows):,}")
     dialect = _dialect(separator, rows[:: 1 + len(rows) // _SAMPLE])
     values = _parse(rows, dialect)
-    names = listed(columns) or _header(preamble, separator, len(values))
+    names, written = (listed(columns), []) if columns else _header(preamble, separator, len(values))
     # A separator at the end of each row makes a last column that is empty and unnamed.
     while (
         len(values) > 3
@@ -190,31 +222,7 @@ def read(path: Path, columns: Columns = None) -> PointCloud:
         and not any(names[len(values) - 1 :])
     ):
         values, names = values[:-1], names[: len(values) - 1]
-    return cloud_from(values, names, dialect, path.suffix.lower() == ".pts")
-
-
-def write(path: Path, cloud: PointCloud) -> None:
-    """A header names the columns, except in PTS with no more fields than that format has."""
-    import pandas
-
-    ending, fields = path.suffix.lower(), flat_columns(with_byte_colours(cloud.fields))
-    dialect = Dialect("," if ending == ".csv" else " ")
-    if isinstance(cloud.records, Dialect) and Path(cloud.name).suffix.lower() == ending:
-        dialect = cloud.records
-    if any(values.dtype.kind == "O" for values in fields.values()):
-        raise ValueError("text cannot store a field whose points hold lists")
-    texts = {
-        n: [spreadsheet_cell(cell) for cell in v.tolist()]
-        for n, v in fields.items()
-        if v.dtype.kind == "U"
-    }
-    axes = ("longitude", "latitude", "z") if cloud.crs == "EPSG:4326" else "xyz"
-    table = pandas.DataFrame(dict(zip(axes, cloud.xyz.T, strict=True)) | fields | texts)
-    header = [spreadsheet_cell(name) for name in table]
-    is_standard = ending == ".pts" and list(fields) in ([], ["intensity"], ["intensity", *COLOUR])
-    with path.open("w", encoding="utf-8", newline="") as file:
-        file.write(f"{len(cloud)}\n" if ending == ".pts" else "")
-        options = {"sep": dialect.separator, "decimal": dialect.decimal, "na_rep": "nan"}
-        table.to_csv(
-            file, header=False if is_standard and len(cloud) else header, index=False, **options
-        )
+    names = named(values, names, path.suffix.lower() == ".pts")
+    return cloud_from(
+        values, names, Table(dialect, names, written[: len(names)] or names, rows, values)
+    )

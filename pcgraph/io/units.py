@@ -38,14 +38,11 @@ def in_metres(cloud: PointCloud, xyz: np.ndarray) -> np.ndarray:
                 horizontal = axis.unit_conversion_factor
         if crs.is_geographic and crs.ellipsoid is not None:
             angles = xyz[:, :2] * crs.axis_info[0].unit_conversion_factor
-            if np.median(np.abs(angles[:, 1])) <= math.pi / 2:
-                inverse = crs.ellipsoid.inverse_flattening
-                flat = _from_angles(angles, crs.ellipsoid.semi_major_metre, inverse and 1 / inverse)
-                return np.column_stack([flat, xyz[:, 2] * (vertical or 1)])
-            if (
-                horizontal is None
-            ):  # Otherwise it is a custom projection, of which this is the datum.
+            if np.median(np.abs(angles[:, 1])) > math.pi / 2:
                 raise InputError(f"{cloud.name}: its CRS is in degrees, but y is not a latitude")
+            inverse = crs.ellipsoid.inverse_flattening
+            flat = _from_angles(angles, crs.ellipsoid.semi_major_metre, inverse and 1 / inverse)
+            return np.column_stack([flat, xyz[:, 2] * (vertical or 1)])
     horizontal = horizontal or 1
     scale = horizontal, horizontal, vertical or horizontal
     return xyz if scale == (1, 1, 1) else xyz * scale

@@ -11,7 +11,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from pcgraph.errors import InputError
-from pcgraph.io import PointCloud, las, write
+from pcgraph.io import PointCloud, las_output, write
 from pcgraph.io.chunks import Reader, Whole
 from pcgraph.io.formats import WRITERS, format_of, writing
 from pcgraph.tiling.spool import Parked, Spool, as_records, spool_in
@@ -155,4 +155,4 @@ def rewrite(
             write(out, *finished())
             return
         with writing(out) as partial:
-            las.write_chunks(partial, finished())
+            las_output.write_chunks(partial, finished())

@@ -1,6 +1,7 @@
 """A scene of any size and point order, as overlapping tiles that each fit in memory."""
 
 import re
+from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -86,18 +87,27 @@ def tiles(
         layout = Layout(xy, seen.finite / len(xy), margin, room)
     except InputError as error:
         raise InputError(f"{reader.path}: {error}") from error
-    parked: list[list[Parked]] = [[] for _ in layout.leaves]
+    # For each tile, the offset and length of each of its parts. There can be millions.
+    parked = [array("q") for _ in layout.leaves]
+
+    def as_parked(cloud: PointCloud, rows: np.ndarray) -> np.ndarray:
+        fields = joined([like, cloud]).fields
+        columns = {
+            f"field {n}": fields[name].astype(own.dtype)
+            for n, (name, own) in enumerate(like.fields.items())
+        }
+        return as_records({"xyz": cloud.xyz, "row": rows, **columns})
+
+    dtype = as_parked(like, np.arange(0)).dtype
 
     def park(cloud: PointCloud, rows: np.ndarray) -> None:
-        fields = joined([like, cloud]).fields
-        columns = {f"field {number}": fields[name] for number, name in enumerate(like.fields)}
-        records = as_records({"xyz": cloud.xyz, "row": rows, **columns})[cloud.finite()]
+        records = as_parked(cloud, rows)[cloud.finite()]
         for leaf, near in layout.assign(records["xyz"][:, :2]):
             part = records.take(near)
             if leaf.margin_share < 1:
                 is_own = leaf.box.holds(part["xyz"]) & (part["row"] >= 0)
                 part = part[is_own | (random.random(len(part)) < leaf.margin_share)]
-            parked[leaf.number].append(spool.park(part))
+            parked[leaf.number].extend(spool.park(part)[:2])
 
     done = 0
     for chunk in reader.chunks(tiling.fields, "Cutting into tiles"):
@@ -108,7 +118,8 @@ def tiles(
     for leaf in progress(
         [leaf for leaf in layout.leaves if parked[leaf.number]], "Working on tiles"
     ):
-        records = np.concatenate([spool.fetch(part) for part in parked[leaf.number]])
+        parts = zip(parked[leaf.number][::2], parked[leaf.number][1::2], strict=True)
+        records = np.concatenate([spool.fetch(Parked(*part, dtype)) for part in parts])
         fields = {
             name: records[f"field {number}"].copy() for number, name in enumerate(like.fields)
         }

@@ -77,6 +77,10 @@ def training_splits(found: Listing, settings: Settings) -> Splits:
     if needs_strips and settings.thinning:
         raise InputError("thinning needs a val folder: its copies would cover held-out strips")
     sources, copies = _sources(found, "train", settings), enumerate(settings.thinning)
+    trained = {content_key(source.files) for source in sources}
+    for source in (s for split in ("val", "test") for s in found.splits.get(split, [])):
+        if content_key(source.files) in trained:
+            say(f"{source}: the same file is in train, so its score will be too high")
     variants = [Variant(number, share, settings.relief) for number, share in copies]
     with Runner(scheduler=settings.scheduler) as runner:
         preprocessing = _preprocessing(sources, settings, runner)

@@ -97,7 +97,8 @@ def orbit(
         f"{axis}axis": {"visible": False, "range": [centre - 0.6 * size, centre + 0.6 * size]}
         for axis, centre, size in zip("xyz", middle, reach, strict=True)
     }
-    ratio = dict(zip("xyz", 1.6 * reach / reach.max(), strict=True))
+    ratio = dict(zip("xyz", 1.5 * reach / reach.max(), strict=True))
+    scene["camera"] = {"eye": {"x": 0.6, "y": -1.3, "z": 1.2}}
     return go.Figure(traces).update_layout(
         title={"text": _text(title), "x": 0.5},
         template="plotly_white",
@@ -110,6 +111,8 @@ def orbit(
 
 def save_page(figure: Any, path: str | Path) -> None:
     """The page holds Plotly itself, and so needs no network."""
+    # Plotly's toolbar would otherwise offer to upload the points.
+    options = {"displaylogo": False, "showSendToCloud": False}
     write_text(
-        path, figure.to_html(include_plotlyjs=True, config={"displaylogo": False}, div_id="cloud")
+        path, figure.to_html(options, include_plotlyjs=True, div_id="cloud", default_height="97vh")
     )

@@ -271,3 +271,14 @@ def test_each_command_imports_only_what_it_uses(cli, towns, scene_run, tmp_path)
         script += f"; sys.exit(status or {module!r} in sys.modules)"
         assert subprocess.run([sys.executable, "-c", script]).returncode == 0, module
     assert "points       2,500" in cli("info", file)[1] and "dgcnn-light" in cli("info")[1]
+
+
+def test_results_replace_no_other_field(cli, scene_run, tmp_path):
+    cloud = generated.town(0, 25).with_fields(confidence=np.full(5_000, 7, np.uint8))
+    pcgraph.write(tmp_path / "in.laz", cloud)
+    command = "predict", tmp_path / "in.laz", "--model", scene_run, "--out", tmp_path / "out.laz"
+    assert cli(*command, "--label_field", "label", "--confidence")[0] == 0
+    out = laspy.read(tmp_path / "out.laz")
+    assert np.array_equal(out.classification, cloud.labels()) and set(out.confidence) == {7}
+    assert set(out.label) == {2, 5, 6} and out.confidence_pcgraph.max() <= 1
+    assert "is a coordinate" in cli(*command, "--label_field", "Z")[2]

@@ -20,7 +20,7 @@ def scrambled(count, salt):
     return (np.arange(1, count + 1) * 0.6180339887 + salt) ** 2 * 97 % 1
 
 
-def probabilities(case, path):
+def log_probabilities(case, path):
     weights = {}
     for number, (name, shape) in enumerate(case["shapes"].items()):
         values = scrambled(int(np.prod(shape)), number).reshape(shape)
@@ -30,10 +30,12 @@ def probabilities(case, path):
     save_file(weights, path, {"pcgraph": json.dumps(case["description"])})
     xyz = scrambled(900, 0.5).reshape(-1, 3) * 8
     xyz[:, 2] = 0.1 * xyz[:, 2] + 3 * (xyz[:, 0] > 5)
-    return pcgraph.load(path).probabilities(xyz).reshape(-1, 3).mean(0)
+    return np.log(pcgraph.load(path).probabilities(xyz) + 1e-30).reshape(-1, 3).mean(0)
 
 
 @pytest.mark.parametrize("number", range(9))
 def test_it_predicts_what_it_did(number, tmp_path):
     case = json.loads(STORED.read_text())[number]
-    np.testing.assert_allclose(probabilities(case, tmp_path / "model"), case["expected"], atol=2e-3)
+    np.testing.assert_allclose(
+        log_probabilities(case, tmp_path / "model"), case["expected"], 5e-3, 5e-3
+    )

@@ -35,6 +35,7 @@ SPELLINGS = {
     "upper case and units": CSV.replace("x,y,z,intensity,label", "X (m),Y [m],Z,INTENSITY,Class"),
     "CloudCompare": "//" + CSV.replace("label", "Scalar_Classification").replace(",", " "),
     "surveyor": CSV.replace("x,y,z", "Easting,Northing,Elevation"),
+    "ArcGIS": CSV.replace("x,y,z", "POINT_X,POINT_Y,POINT_Z"),
     "reversed": _cells(lambda row: row[::-1]),
     "title and blank rows": "Survey of 2 May, site 3\n,,,,\n\n" + CSV.replace("\n", "\n\n,,,,\n"),
     "count line": "3\n" + CSV,
@@ -61,6 +62,7 @@ def test_text_as_people_save_it(tmp_path, spelling):
     [
         ("1 5.5 6 7\n2 3 4 5\n3 9 9 9\n", "looks like an id.*--columns"),
         ("a,b,z,label\n1,2,3,4\n", "--columns"),
+        ("Lat,Lon,Depth\n1,2,3\n", "--columns"),
         (CSV[:-6], "does not have 5 columns.*cut short"),
         ("5\n" + CSV, "claims 5 points and has 3"),
         (CSV.replace("6.5", "six"), "holds 'six', which is not a number"),
@@ -125,13 +127,13 @@ def test_one_name_and_range_in_every_format(tmp_path, ending, count):
 
 
 def test_the_same_format_gets_its_own_names_and_values_back(tmp_path):
-    cloud = _read(tmp_path, "x;y;z;Label;I;note\n1,5;2;3;4;0,25;=A1\nnan;2;3;5;1;b\n", "in.csv")
+    cloud = _read(tmp_path, "x;y;z;Label;I;note\n1,5;2;3;4;0,25;007\nnan;2;3;5;1;NA\n", "in.csv")
     assert cloud.field("label").tolist() == [4, 5] and cloud.fields["intensity"].tolist() == [
         16384,
         65535,
     ]
     pcgraph.write(tmp_path / "out.csv", cloud.with_fields(classification=np.array([7, 0])))
-    expected = "x;y;z;Label;I;note 1,5;2,0;3,0;7;0,25;'=A1 nan;2,0;3,0;0;1,0;b"
+    expected = "x;y;z;Label;I;note 1,5;2;3;7;0,25;007 nan;2;3;0;1;NA"
     assert (tmp_path / "out.csv").read_text().split() == expected.split()
 
 
@@ -206,3 +208,22 @@ def test_a_folder_lists_tables_of_points_and_not_notes(tmp_path):
     }.items():
         (tmp_path / name).write_text(text)
     assert point_files(tmp_path) == [tmp_path / "a.csv"]
+
+
+def test_a_copy_keeps_names_and_bytes_and_new_text_stays_text(tmp_path):
+    content = "N;E;Z (m);强度;颜色;day\n1,5;2;3;m²;b;12.03.2021\n".encode() + b"1;2;3;\xe9;b;x\n"
+    (tmp_path / "in.csv").write_bytes(content)
+    cloud = pcgraph.read(tmp_path / "in.csv")
+    assert cloud.xyz[0].tolist() == [2, 1.5, 3]
+    pcgraph.write(tmp_path / "out.csv", cloud.with_fields(**{"=a": np.array(["=b", "c"])}))
+    lines = zip(content.splitlines(), [b";'=a", b";'=b", b";c"], strict=True)
+    assert (tmp_path / "out.csv").read_bytes().splitlines() == [old + new for old, new in lines]
+    numbers = PointCloud(np.zeros((1, 3)), {"强度": [1], "颜色": [2], "a b": [3], "a-b": [4]})
+    for ending in ("ply", "pcd"):
+        pcgraph.write(tmp_path / f"out.{ending}", numbers)
+        assert [v[0] for v in pcgraph.read(tmp_path / f"out.{ending}").fields.values()] == [
+            1,
+            2,
+            3,
+            4,
+        ]

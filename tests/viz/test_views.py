@@ -32,6 +32,7 @@ PROBE = """<script>setTimeout(async () => {
   await pause();
   seen.after = texts(".colorbar text");
   seen.shades = [...new Set(plot._fullData[0].marker.color)].length;
+  seen.tools = [...plot.querySelectorAll('.modebar-btn')].map(b => b.dataset.title).join();
   seen.requests = performance.getEntriesByType("resource").length;
   document.body.setAttribute("data-seen", JSON.stringify(seen));
 }, 500)</script></body>"""
@@ -91,6 +92,7 @@ def test_the_page_in_a_browser(cli, files, tmp_path):
         "superpoint graph"
     ]
     assert {"class", "truth", "errors", "confidence", "superpoint", "height"} <= set(seen["menu"])
+    assert "Orbital rotation" in seen["tools"] and "share" not in seen["tools"].lower()
     assert (seen["after"], seen["shades"]) == (["ignored", "right", "wrong"], 3)
     middle = imread(tmp_path / "shot.png")[200:550, 250:650]
     assert (

@@ -154,11 +154,12 @@ def _quantile(
     dim: int = -2,
     ptr: Any = None,
 ) -> Tensor:
-    """PyG's reads before the start when the first target is empty, so it gets one that is not."""
-    first = list(x.shape)
-    first[dim] = 1
-    x, index = torch.cat([x.new_zeros(first), x], dim), torch.cat([index.new_zeros(1), index + 1])
-    return part(x, index, dim_size=dim_size + 1, dim=dim).narrow(dim, 1, dim_size)
+    """PyG's reads out of bounds if the first or last target is empty, so it gets two that are not."""
+    shape = list(x.shape)
+    shape[dim] = 1
+    x = torch.cat([x.new_zeros(shape), x, x.new_zeros(shape)], dim)
+    index = torch.cat([index.new_zeros(1), index + 1, index.new_tensor([dim_size + 1])])
+    return part(x, index, dim_size=dim_size + 2, dim=dim).narrow(dim, 1, dim_size)
 
 
 def aggregate(

@@ -1,0 +1,85 @@
+"""Writing XYZ, PTS, CSV and TXT."""
+
+import csv
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from pcgraph.io.cloud import PointCloud
+from pcgraph.io.columns import axes_among
+from pcgraph.io.fields import COLOUR, flat_columns, with_byte_colours
+from pcgraph.io.output import spreadsheet_cell
+from pcgraph.io.text import Dialect, Table, cells
+
+_BLOCK = 100_000
+
+# A column's title, and either its number in the file that was read or its values.
+Column = tuple[str, int | np.ndarray]
+
+
+def _axis_names(cloud: PointCloud) -> list[str]:
+    import pyproj
+
+    is_degrees = cloud.crs is not None and pyproj.CRS.from_user_input(cloud.crs).is_geographic
+    return ["longitude", "latitude", "z"] if is_degrees else [*"xyz"]
+
+
+def _columns(cloud: PointCloud, source: Table | None) -> list[Column]:
+    fields = flat_columns(with_byte_colours(cloud.fields))
+    axes = axes_among(source.names) if source else None
+    table = dict(zip(axes or _axis_names(cloud), cloud.xyz.T, strict=True)) | fields
+    columns: list[Column] = []
+    for number, name in enumerate(source.names if source else ()):
+        assert source is not None
+        if name == "_" or name in table:
+            old = source.values[number]
+            new = table.pop(name, old)
+            is_same = np.array_equal(
+                old, new, equal_nan="U" not in (old.dtype.kind, new.dtype.kind)
+            )
+            columns.append((source.header[number], number if is_same else new))
+    return columns + [(str(spreadsheet_cell(name)), values) for name, values in table.items()]
+
+
+def _texts(values: np.ndarray, dialect: Dialect) -> Iterable[object]:
+    if values.dtype.kind == "O":
+        raise ValueError("text cannot store a field whose points hold lists")
+    if values.dtype.kind == "U":
+        return map(spreadsheet_cell, values.tolist())
+    # The shortest text that reads back as the same number in the field's own type.
+    texts = (
+        map(repr, values.tolist()) if values.dtype != np.float32 else values.astype(str).tolist()
+    )
+    return texts if dialect.decimal == "." else (text.replace(".", ",") for text in texts)
+
+
+def write(path: Path, cloud: PointCloud) -> None:
+    """A header names the columns, except in PTS with no more fields than that format has."""
+    ending, source = path.suffix.lower(), cloud.records
+    source = source if isinstance(source, Table) and len(source.rows) == len(cloud) else None
+    dialect = Dialect("," if ending == ".csv" else " ")
+    if source is not None and Path(cloud.name).suffix.lower() == ending:
+        dialect = source.dialect
+    elif source is not None and source.dialect[1:] != dialect[1:]:
+        source = None  # Its cells have another decimal mark.
+    columns = _columns(cloud, source)
+    header = [title for title, _ in columns]
+    is_standard = ending == ".pts" and header in (
+        [*"xyz", *more] for more in ([], ["intensity"], ["intensity", *COLOUR])
+    )
+    with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+        writer = csv.writer(file, delimiter=dialect.separator, lineterminator="\n")
+        file.write(f"{len(cloud)}\n" if ending == ".pts" else "")
+        writer.writerows([] if is_standard and len(cloud) else [header])
+        for block in (slice(start, start + _BLOCK) for start in range(0, len(cloud), _BLOCK)):
+            old = (
+                [cells(row, source.dialect.separator) for row in source.rows[block]]
+                if source
+                else []
+            )
+            parts = [
+                [row[own] for row in old] if isinstance(own, int) else _texts(own[block], dialect)
+                for _, own in columns
+            ]
+            writer.writerows(zip(*parts, strict=True))

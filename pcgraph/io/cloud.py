@@ -68,7 +68,7 @@ class PointCloud:
         )
 
     def free_name(self, name: str, dtype: type) -> str:
-        """Where a result can go. Only a field of that name and type, an earlier result, gives way."""
+        """Where a result can go. Only an earlier result, of that name and type, gives way."""
         key = self.stored_key(name)
         is_free = key is None or (key == name and np.can_cast(dtype, self.fields[key].dtype))
         return name if is_free else self.free_name(f"{name}_pcgraph", dtype)

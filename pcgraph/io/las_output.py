@@ -111,7 +111,7 @@ def _as_las(cloud: PointCloud) -> laspy.LasData:
 
 
 def _without_clashes(cloud: PointCloud) -> PointCloud:
-    """Another format's field may have a LAS field's name and other units, as an angle in degrees."""
+    """Another format's field may have a LAS field's name and other units, such as degrees."""
     fields = {}
     for name, values in cloud.fields.items():
         try:

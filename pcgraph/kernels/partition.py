@@ -223,6 +223,7 @@ def _refine(
     scratch: tuple[ndarray, ndarray],
 ) -> None:
     (regularization, smallest), (totals, seen), table = limits, scratch, level.table
+    spare = np.int64(0)
     for node in range(len(labels)):
         if not waiting[node]:
             continue
@@ -242,6 +243,10 @@ def _refine(
                 change -= regularization * weight
                 if change < gain:
                     best, gain = label, change
+        if gain > 0 and mass >= smallest and rest > 0:  # It is best off as a group of its own.
+            while spare < len(groups) and groups[spare, 0] > 0:
+                spare += 1
+            best = spare if spare < len(groups) else best
         if best != own:
             labels[node] = best
             _shift(table, node, groups, own, -mass)
@@ -264,6 +269,8 @@ def refine(
 ) -> None:
     """Move boundary nodes to the group that lowers the energy most, in place.
 
+    A node that is large enough may also leave for an empty row of `groups`.
+
     `limits` is the regularization and the fewest points that a group may be left with.
     """
     waiting, scratch = np.empty(len(labels), np.bool_), _scratch(len(groups))
@@ -271,6 +278,7 @@ def refine(
         lambda first, last: _mark_boundary(level, labels, waiting, first, last),
         threads.even_ranges(len(labels), threads.thread_count(len(labels) * 16)),
     )
+    waiting |= level.table[:, 0] >= max(limits[1], 2)
     for _ in range(sweeps):
         _refine(level, labels, groups, waiting, limits, scratch)
 

@@ -3,7 +3,7 @@
 The energy is that of cut pursuit (Landrieu and Obozinski, 2017), and the method is multilevel.
 Nodes merge greedily into ever larger groups, under a regularization that starts low so that like
 joins like first. Then the merges are undone one level at a time, and at each, boundary nodes move
-to the side that lowers the energy.
+to the side that lowers the energy, or split off.
 """
 
 import math
@@ -70,8 +70,8 @@ def _coarsen(
 def _minimise(finest: Level, regularization: float, min_size: int) -> np.ndarray:
     levels = [finest]
     maps = _coarsen(levels, regularization, min_size, _SCHEDULE)
-    groups = levels.pop().table.copy()
-    labels = np.arange(len(groups), dtype=np.int32)
+    top = levels.pop().table
+    labels, groups = np.arange(len(top), dtype=np.int32), np.r_[top, np.zeros_like(top)]
     for parents in reversed(maps):
         labels = labels[parents]
         kernels.refine(levels.pop(), labels, groups, (regularization, float(min_size)), _SWEEPS)

@@ -154,7 +154,7 @@ def _quantile(
     dim: int = -2,
     ptr: Any = None,
 ) -> Tensor:
-    """PyG's reads out of bounds if the first or last target is empty, so it gets two that are not."""
+    """PyG's reads out of bounds if the first or last target is empty, so it gets two more."""
     shape = list(x.shape)
     shape[dim] = 1
     x = torch.cat([x.new_zeros(shape), x, x.new_zeros(shape)], dim)

@@ -53,7 +53,7 @@ def _linear_max(
 
 def linear_max(rows: ndarray, weight: ndarray, ptr: ndarray) -> tuple[ndarray, ndarray]:
     """The maxima (0 for an empty run) and the rows that gave them (-1 there)."""
-    shape, panels = (len(ptr) - 1, len(weight)), pack(np.ascontiguousarray(weight.T))
+    shape, panels = (len(ptr) - 1, len(weight)), pack(weight.T)
     results = empty(shape, rows.dtype), empty(shape, np.int32)
 
     def part(first: int, last: int) -> None:

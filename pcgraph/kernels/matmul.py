@@ -5,6 +5,8 @@ That is what keeps a dynamic graph the same for a cloud alone and in a batch; BL
 promise. The tile is also the inner loop of the feature-space search and of `linear_max`.
 """
 
+from functools import partial
+
 import numpy as np
 from numpy import ndarray
 
@@ -99,10 +101,26 @@ def _empty_panels(rows: int, like: ndarray) -> ndarray:
     return empty((-(-like.shape[1] // PANEL), rows, PANEL), like.dtype)
 
 
+@kernel
+def _pack_transposed(columns: ndarray, panels: ndarray, first: int, last: int) -> None:
+    depth = columns.shape[1]
+    for number in range(first, last):
+        panel, count = panels[number], min(PANEL, len(columns) - number * PANEL)
+        for start in range(0, depth, LANES):  # A few rows at a time, to stay in the L1 cache.
+            for lane in range(PANEL):
+                at = (number * PANEL + min(lane, count - 1)) * depth
+                for row in range(np.uint64(start), np.uint64(min(start + LANES, depth))):
+                    panel[row, lane] = item(columns, at + np.int64(row))
+
+
 def pack(matrix: ndarray) -> ndarray:
     """The right-hand side of a product, as `multiply_panel` reads it."""
     panels = _empty_panels(len(matrix), matrix)
-    _pack_panels(matrix, np.zeros(matrix.shape[1], matrix.dtype), 0, len(matrix), panels)
+    if matrix.flags.c_contiguous:
+        _pack_panels(matrix, np.zeros(matrix.shape[1], matrix.dtype), 0, len(matrix), panels)
+    else:
+        ranges = threads.even_ranges(len(panels), threads.thread_count(matrix.size))
+        threads.run(partial(_pack_transposed, np.ascontiguousarray(matrix.T), panels), ranges)
     return panels
 
 

@@ -16,7 +16,7 @@ from pcgraph.ops.library import array, first_order, has_kernels, operator
 def _matmul(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
     rows = array(left)
     added = np.empty(0, rows.dtype) if bias is None else array(bias)
-    return torch.from_numpy(matmul_kernels.matmul(rows, array(right), added))
+    return torch.from_numpy(matmul_kernels.matmul(rows, right.numpy(force=True), added))
 
 
 @operator(lambda left, right, origin: left.new_empty(left.size(1), right.size(1)))

@@ -36,8 +36,12 @@ def _middle(xyz: np.ndarray) -> np.ndarray:
 
 
 def _fitted(cells: np.ndarray) -> np.ndarray:
-    """One axis's cells from 0. If they are too far apart to number, empty ones are skipped."""
-    cells = cells - cells.min()
+    """One axis's cells, counted from the anchor, so that tiles keep the whole scene's order.
+
+    If they are too far apart to number, empty ones are skipped.
+    """
+    if cells.min() < 0 or cells.max() >> kernels.AXIS_BITS:
+        cells = cells - cells.min()
     if cells.max() >> kernels.AXIS_BITS:
         cells = np.unique(cells, return_inverse=True)[1]
     if cells.max() >> kernels.AXIS_BITS:
@@ -61,10 +65,14 @@ def prune(xyz: np.ndarray, voxel: float, anchor: np.ndarray | None = None) -> Vo
         xyz = xyz.clip(origin - reach, origin + reach)  # A wild outlier stays one, and fits.
     if anchor is None or np.abs(anchor - origin).max() > reach:
         anchor = np.array([xyz[:, axis].min() for axis in range(3)])
-    origin = anchor + np.round((origin - anchor) / voxel) * voxel
+    middle_cell = np.round((origin - anchor) / voxel).astype(np.int64)
+    origin = anchor + middle_cell * voxel
     kernels.quantise(xyz, origin, float(voxel), steps)
     keys, owner = empty((2, len(xyz)), np.int64)
-    kernels.number_voxels(*(_fitted(axis >> kernels.SUBSTEP_BITS) for axis in steps), keys)
+    cells = (
+        (axis >> kernels.SUBSTEP_BITS) + at for axis, at in zip(steps, middle_cell, strict=True)
+    )
+    kernels.number_voxels(*map(_fitted, cells), keys)
     pos = empty((len(xyz), 3), np.float32)
     count = kernels.average(keys, np.argsort(keys), steps, float(voxel), pos, owner)
     return Voxels(pos[:count].copy(), owner, origin, anchor)

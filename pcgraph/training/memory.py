@@ -9,10 +9,13 @@ from collections.abc import Callable
 import psutil
 import torch
 
+from pcgraph.kernels import memory
+
 
 def peak_bytes(work: Callable[[], object], device: torch.device | None = None) -> int:
     """A GPU's allocated memory, or else the process's resident memory, sampled each millisecond."""
     gc.collect()
+    memory.release()
     if device is not None and device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)

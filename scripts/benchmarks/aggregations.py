@@ -52,9 +52,9 @@ def compete(name, aggr, peer_of, count, points, channels):
         lambda: ours(x, edges, pos).sum().backward(),
         lambda: theirs(x, edges).sum().backward(),
     ]
-    (own, own_memory), (time, memory) = [
-        (seconds(work, budget=0.6), peak_bytes(work)) for work in works
-    ]
+    # In turns, because whichever comes first also pays for the machine's first use of the memory.
+    turns = [[seconds(work, budget=0.3) for work in works] for _ in range(3)]
+    (own, time), (own_memory, memory) = map(min, zip(*turns, strict=True)), map(peak_bytes, works)
     cells = [f"{duration(t)}, {m / 1e6:,.0f} MB" for t, m in ((own, own_memory), (time, memory))]
     row(name, *cells, f"{time / own:.1f}x", f"{own_memory / memory:.0%}")
 

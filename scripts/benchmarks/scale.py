@@ -72,13 +72,15 @@ def agreement(source, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("millions", nargs="*", type=float, default=[5, 50])
+    parser.add_argument(
+        "millions", nargs="*", type=float, default=[5, 50], help="0 for the agreement alone"
+    )
     sizes = parser.parse_args().millions
     describe_machine()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         table("points", "time", "for each point", "peak memory")
-        for millions in sizes:
+        for millions in filter(None, sizes):
             count = repeated(folder / "large.laz", millions)
             seconds, peak = predict(folder / "large.laz", folder / "out.laz")
             row(

@@ -9,6 +9,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from pcgraph import ops
+from pcgraph.kernels import memory
 from pcgraph.kernels import threads as pool
 from pcgraph.nn import DynamicEdgeConv, mlp
 
@@ -113,3 +114,13 @@ def test_compiles_once_says_so_and_is_right_without_avx512(tmp_path):
     assert (first.returncode, second.returncode) == (0, 0), first.stderr
     assert "compiling search_trees (once per installation)" in first.stderr
     assert "compiling" not in second.stderr
+
+
+def test_a_buffer_is_reused_only_when_its_last_view_is_gone():
+    memory.release()
+    tensor = torch.from_numpy(memory.empty((500, 500), "f4")[100:].T)[3:]
+    address = tensor.untyped_storage().data_ptr() - 100 * 500 * 4
+    other = memory.empty((500, 500), "f4")
+    assert address % 64 == 0 and other.ctypes.data != address
+    del tensor
+    assert memory.empty((499, 500), "f4").ctypes.data == address

@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 import pcgraph
 from pcgraph.training.memory import peak_bytes
 
-SIZES = (8, 512), (16, 1024), (4, 2048)
+SIZES = [(8, 512), (16, 1024), (4, 2048)]
 CASES = {
     "dgcnn": (
         "dgcnn",
@@ -46,7 +46,7 @@ def main():
     table("network", "clouds × points", "step", "pcgraph", "peers", "speed", "memory")
     for case in ["dgcnn"] if options.compile else options.cases:
         name, task, makers = CASES[case]
-        for count, points in SIZES[1:2] if options.compile else SIZES:
+        for count, points in SIZES[1:2] if options.compile else SIZES + [(32, 1024)] * (name == "pointnet2"):
             model = pcgraph.create_model(name, task, num_classes=40)
             peers = {peer: make(model) for peer, make in makers.items()}
             pos, batch = clouds(count, points)

@@ -39,14 +39,21 @@ def test_only_files_side_by_side_adjoin():
     assert adjoining(places) == [[1], [0, 2, 4], [1], [], [1], [], []]
 
 
-def test_context_comes_from_adjoining_files(cli, survey, tmp_path):
-    model, parts = pcgraph.load("aerial"), [pcgraph.read(path) for path in sorted(survey.iterdir())]
-    whole = model.predict(np.concatenate([part.xyz for part in parts]))
-    apart = np.concatenate([model.predict(part) for part in parts])
+def test_files_side_by_side_give_what_one_would(cli, survey, tmp_path):
+    xyz = np.concatenate([pcgraph.read(path).xyz for path in sorted(survey.iterdir())])
     assert cli("predict", survey, "--out", tmp_path / "out")[0] == 0
-    together = _labels(tmp_path / "out")
-    assert (together == whole).mean() > max(0.99, (apart == whole).mean())
+    assert (_labels(tmp_path / "out") == pcgraph.load("aerial").predict(xyz)).mean() > 0.99
     assert not list((tmp_path / "out").rglob("*.rim"))
+
+
+def test_a_file_that_is_all_roof_learns_so_from_its_neighbours(cli, tmp_path):
+    random = np.random.default_rng(0)
+    for number, height in enumerate((0, 9, 0)):
+        xyz = random.random((12_000, 3)) * [20, 60, 0.05] + [20 * number, 0, height]
+        pcgraph.write(tmp_path / f"in/{number}.laz", pcgraph.PointCloud(xyz))
+    assert (pcgraph.load("aerial").predict(tmp_path / "in/1.laz") == 2).mean() > 0.9
+    cli("predict", tmp_path / "in", "--out", tmp_path / "out")
+    assert (pcgraph.read(tmp_path / "out/1.laz").labels() == 6).mean() > 0.9
 
 
 def test_it_skips_what_is_done_and_goes_on_past_a_bad_file(cli, survey, scene_run, tmp_path):

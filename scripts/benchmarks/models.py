@@ -46,7 +46,9 @@ def main():
     table("network", "clouds × points", "step", "pcgraph", "peers", "speed", "memory")
     for case in ["dgcnn"] if options.compile else options.cases:
         name, task, makers = CASES[case]
-        for count, points in SIZES[1:2] if options.compile else SIZES + [(32, 1024)] * (name == "pointnet2"):
+        for count, points in (
+            SIZES[1:2] if options.compile else SIZES + [(32, 1024)] * (name == "pointnet2")
+        ):
             model = pcgraph.create_model(name, task, num_classes=40)
             peers = {peer: make(model) for peer, make in makers.items()}
             pos, batch = clouds(count, points)

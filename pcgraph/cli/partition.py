@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.sparse import coo_array
 
 from pcgraph import metrics
@@ -29,8 +30,9 @@ from pcgraph.io.paths import extra_output, output_files, output_path
 from pcgraph.io.units import finite_points
 from pcgraph.superpoints import SuperpointGraph, cloud_hierarchy, default_voxel
 from pcgraph.superpoints.hierarchy import LEVELS
+from pcgraph.tiling.runners import Runner
 from pcgraph.tiling.stitching import level_name
-from pcgraph.tiling.stream import Results, rewrite
+from pcgraph.tiling.stream import Results, Steps, rewrite
 from pcgraph.tiling.tiles import DEFAULT_MEMORY, MARGIN_VOXELS, Tiling, fits, points_within
 from pcgraph.transforms import Classes
 from pcgraph.transforms.cloud_partition import located
@@ -114,7 +116,8 @@ def _partition(reader: Reader, out: Path, options: dict[str, Any]) -> dict[str, 
             graphs[drawn - 1] = located(graphs[drawn - 1], chunk.xyz, results[names[drawn - 1]])
         return chunk.with_fields(**{head.free_name(n, np.int32): results[n] for n in names})
 
-    rewrite(reader, out, tiling, work, finish)
+    with Runner(threads=torch.get_num_threads()) as runner:
+        rewrite(reader, out, tiling, Steps(work, finish, [key] if key else []), runner)
     if "graph" in options:
         graphs[drawn - 1].write_graphml(options["graph"])
     for report, graph in zip(reports, graphs, strict=False):

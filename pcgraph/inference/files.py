@@ -2,12 +2,12 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from pcgraph import user_code
 from pcgraph.data import seen
@@ -19,11 +19,12 @@ from pcgraph.inference.saved import load, locate
 from pcgraph.io import PointCloud, las_output, write
 from pcgraph.io.chunks import Reader, SceneSummary
 from pcgraph.io.columns import is_axis
+from pcgraph.io.delivery import FLAG_FIELDS
 from pcgraph.io.digest import content_key, key_of
 from pcgraph.io.formats import WRITERS, check_output, format_of
 from pcgraph.tiling.runners import Runner
-from pcgraph.tiling.stream import Job, Results, Work, rewrite
-from pcgraph.tiling.tiles import DEFAULT_MEMORY, Tiling, fits
+from pcgraph.tiling.stream import Results, Steps, rewrite
+from pcgraph.tiling.tiles import DEFAULT_MEMORY, Tiling
 from pcgraph.transforms import attributes
 
 
@@ -128,15 +129,10 @@ def classify_file(
     warnings: list[str] | None = None
     predictor.keep_codes(head.take(np.arange(0)), {}, own_field, request.keep)  # Before the work.
 
-    def checked(job: Job) -> Job:
+    def check(tile: PointCloud) -> None:
         nonlocal warnings
-        if warnings is None and len(job[0]) > 1:
-            warnings = predictor.check(job[0], request.up is not None)
-        return job
-
-    def each(work: Work, jobs: Iterable[Job]) -> Iterable[Results]:
-        workers = Runner() if runner is None or fits(reader, request.tiling()) else runner
-        return workers.in_order(source, work, map(checked, jobs))
+        if warnings is None and len(tile) > 1:
+            warnings = predictor.check(tile, request.up is not None)
 
     def finish(chunk: PointCloud, results: Results) -> PointCloud:
         kept.update(predictor.keep_codes(chunk, results, own_field, request.keep))
@@ -151,8 +147,11 @@ def classify_file(
             return PointCloud(chunk.xyz, added)
         return replace(chunk, fields=chunk.fields | added)
 
-    work = functools.partial(_labels, request, dtype)
-    rewrite(reader, out, request.tiling(), work, finish, context, each)
+    steps = Steps(
+        functools.partial(_labels, request, dtype), finish, [own_field, *FLAG_FIELDS], check
+    )
+    with Runner(threads=torch.get_num_threads()) as here:
+        rewrite(reader, out, request.tiling(), steps, runner or here, context)
     return {
         "points": reader.count,
         "classes": dict(zip(names, counts[1:].tolist(), strict=True)),

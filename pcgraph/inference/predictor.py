@@ -1,5 +1,6 @@
 """A trained model with its preprocessing and classes."""
 
+import threading
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -24,6 +25,8 @@ from pcgraph.transforms import Pipeline
 from pcgraph.transforms.points import owners
 
 Input = PointCloud | np.ndarray | str | Path
+# Tiles are prepared side by side, but a user's network may keep state between its layers.
+_ONE_NETWORK_AT_A_TIME = threading.RLock()
 
 
 def as_cloud(source: Input) -> PointCloud:
@@ -92,7 +95,7 @@ class Predictor:
         return int(self.task.missing("code"))
 
     def _out(self, batch: Batch) -> np.ndarray:
-        with torch.inference_mode():
+        with _ONE_NETWORK_AT_A_TIME, torch.inference_mode():
             out = self.model.eval()(batch.to(next(self.model.parameters()).device))
             return self.task.activated(out.float()).numpy(force=True)
 
@@ -149,18 +152,23 @@ class Predictor:
         whole = pipeline.whole(cloud, scene)
         if not task.per_point:
             return _Seen(self._out(Batch.from_data_list([pipeline.piece(whole)])), whole)
-        found = np.empty((len(whole.pos), len(self.classes or ()) or task.outputs), np.float32)
+        owner = owners(whole, len(cloud))
+        if scene is not None and scene.wanted is not None:
+            whole.wanted = np.bincount(owner[scene.wanted] + 1, minlength=1)[1:].nonzero()[0]
+        found = np.zeros((len(whole.pos), len(self.classes or ()) or task.outputs), np.float32)
         labels = np.full(len(found), -1, np.int32) if pipeline.ask("has_superpoints") else None
         cover, count = pipeline.cut.cover(whole), 0
         while some := list(islice(cover, pipeline.cut.batch_size)):
             batch = Batch.from_data_list([pipeline.piece(whole, rows) for rows, _ in some])
             batch.category = torch.full([len(some)], number)
             rows, is_own = map(np.concatenate, zip(*some, strict=True))
+            own = np.flatnonzero(is_own)
             if labels is not None:
-                labels[rows[is_own]] = own = count + without_gaps(batch.superpoint.numpy()[is_own])
-                count = own.max() + 1
-            found[rows[is_own]] = self._out(batch)[is_own]
-        return _Seen(found, whole, owners(whole, len(cloud)), labels)
+                labels[rows[own]] = numbers = count + without_gaps(batch.superpoint.numpy()[own])
+                count = numbers.max() + 1
+            for column, values in zip(found.T, self._out(batch).T, strict=True):
+                column[rows[own]] = values[own]  # Several times faster than by short rows.
+        return _Seen(found, whole, owner, labels)
 
     def fields(
         self,

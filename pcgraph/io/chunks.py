@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,6 +49,7 @@ class SceneSummary(NamedTuple):
 
     corner: np.ndarray  # The lowest x, y and z.
     sample: PointCloud
+    wanted: np.ndarray | None = None  # The part's points that need a result, if not all do.
 
     @classmethod
     def of(cls, cloud: PointCloud) -> "SceneSummary":
@@ -98,7 +99,8 @@ class Reader:
         if self._cloud is not None:
             return self._cloud
         with reading(self.path):
-            return next(format_module("las").read_chunks(self.path, 1_000, None))
+            las = format_module("las")
+            return las.as_cloud(next(las.read_records(self.path, 1_000, None)), self.path, None)
 
     def chunks(
         self, only: Sequence[str] | None = None, description: str = ""
@@ -108,8 +110,12 @@ class Reader:
             yield _with_only(self._cloud, self._cloud.fields if only is None else only)
             return
         with reading(self.path):
-            parts = format_module("las").read_chunks(self.path, CHUNK_POINTS, only)
+            parts = (format_module("las").as_cloud(r, self.path, only) for r in self.records(only))
             yield from progress(parts, description, len(self.bounds) - 1)
+
+    def records(self, only: Sequence[str] | None) -> Iterator[Any]:
+        """The chunks of a streamed file, as laspy's `LasData`."""
+        return format_module("las").read_records(self.path, CHUNK_POINTS, only)
 
     def through(self, counted: Counted) -> "Reader":
         """The same file, as `counted` sees it."""

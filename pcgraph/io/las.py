@@ -65,7 +65,8 @@ def _open(path: Path, only: Sequence[str] | None = None) -> laspy.LasReader:
     return reader
 
 
-def _cloud(las: laspy.LasData, path: Path, only: Sequence[str] | None) -> PointCloud:
+def as_cloud(las: laspy.LasData, path: Path, only: Sequence[str] | None) -> PointCloud:
+    """The fields are as stored, as one chunk cannot tell what range the file's colour has."""
     xyz = np.empty((len(las.points), 3))
     for axis, name in enumerate("xyz"):
         xyz[:, axis] = las[name]
@@ -81,11 +82,11 @@ def _cloud(las: laspy.LasData, path: Path, only: Sequence[str] | None) -> PointC
 
 def read(path: Path, columns: Columns = None) -> PointCloud:
     with _open(path) as reader:
-        return _cloud(reader.read(), path, None)
+        return as_cloud(reader.read(), path, None)
 
 
-def read_chunks(path: Path, size: int, only: Sequence[str] | None) -> Iterator[PointCloud]:
-    """The fields are as stored, as one chunk cannot tell what range the file's colour has."""
+def read_records(path: Path, size: int, only: Sequence[str] | None) -> Iterator[laspy.LasData]:
+    """`size` points at a time. Fields other than those of `only` may be wrong."""
     with _open(path, only) as reader:
         for points in reader.chunk_iterator(size):
-            yield _cloud(laspy.LasData(reader.header, points), path, only)
+            yield laspy.LasData(reader.header, points)

@@ -1,7 +1,7 @@
 """Writing LAS and LAZ, through laspy."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -78,9 +78,10 @@ def _add_fields(las: laspy.LasData, added: list[laspy.ExtraBytesParams]) -> None
     las.points.array[list(old.dtype.names)] = old
 
 
-def _set_fields(las: laspy.LasData, cloud: PointCloud) -> None:
+def _set_fields(las: laspy.LasData, cloud: PointCloud, is_partial: bool) -> None:
     fields = {k: v.astype(np.uint8) if v.dtype == bool else v for k, v in cloud.fields.items()}
-    dropped = [name for name in las.point_format.extra_dimension_names if name not in fields]
+    extras = () if is_partial else las.point_format.extra_dimension_names
+    dropped = [name for name in extras if name not in fields]
     if dropped:
         las.remove_extra_dims(dropped)
     known = set(las.point_format.dimension_names)
@@ -108,7 +109,7 @@ def _set_fields(las: laspy.LasData, cloud: PointCloud) -> None:
         )
 
 
-def _as_las(cloud: PointCloud) -> laspy.LasData:
+def _as_las(cloud: PointCloud, is_partial: bool) -> laspy.LasData:
     if isinstance(cloud.records, laspy.LasData):
         las = _copy_of_source(cloud.records, len(cloud))
         keep_frame(las.header, cloud)
@@ -119,7 +120,7 @@ def _as_las(cloud: PointCloud) -> laspy.LasData:
     for axis, name in enumerate("xyz"):
         if not np.array_equal(las[name], cloud.xyz[:, axis]):
             las[name] = cloud.xyz[:, axis]
-    _set_fields(las, cloud)
+    _set_fields(las, cloud, is_partial)
     return las
 
 
@@ -136,9 +137,7 @@ def _without_clashes(cloud: PointCloud) -> PointCloud:
     return replace(cloud, fields=fields)
 
 
-def write_chunks(path: Path, chunks: Iterable[PointCloud]) -> None:
-    """Write one cloud, or the chunks of one LAS file with the same fields changed in each."""
-    parts = map(_as_las, chunks)
+def _write(path: Path, parts: Iterator[laspy.LasData]) -> None:
     first = next(parts)
     header, is_laz = copy.deepcopy(first.header), path.suffix.lower() == ".laz"
     original = getattr(header, "original", None)
@@ -159,7 +158,13 @@ def write_chunks(path: Path, chunks: Iterable[PointCloud]) -> None:
             restore_header(file, original, is_same)
 
 
+def write_chunks(path: Path, chunks: Iterable[PointCloud]) -> None:
+    """Chunks of one LAS file, each with the same fields. Those that they lack stay as stored."""
+    _write(path, (_as_las(chunk, is_partial=True) for chunk in chunks))
+
+
 def write(path: Path, cloud: PointCloud) -> None:
     """A cloud that came from LAS keeps its header, its records and its stored coordinates."""
     is_las = isinstance(cloud.records, laspy.LasData)
-    write_chunks(path, [cloud if is_las else _without_clashes(cloud)])
+    las = _as_las(cloud if is_las else _without_clashes(cloud), is_partial=False)
+    _write(path, iter([las]))

@@ -90,13 +90,6 @@ def add_to(array: ndarray, offset: int, count: int, value: Vector) -> None:
     store(array, offset, count, load(array, offset, count) + value)
 
 
-@inline
-def contest(best: Vector, winner: Vector, value: Vector, entry: int) -> tuple[Vector, Vector]:
-    """The larger value and its entry. NaN wins and stays, as in torch's max."""
-    larger = where(value != value, value, maximum(value, best))  # noqa: PLR0124
-    return larger, where(value > best, entry, winner)
-
-
 @kernel
 def _sum_deviations(edges: Edges, pivot: ndarray, sums: ndarray, job: Job) -> None:
     width = len(pivot)
@@ -129,10 +122,30 @@ def moments(edges: Edges) -> ndarray:
     return np.stack([pivot + deviation, np.maximum(square - deviation**2, 0)])
 
 
+@inline
+def _message(act: Activation, value: Vector, scale: Vector, shift: Vector) -> Vector:
+    value = fma(value, scale, shift)
+    return _leak(value, value, act.slope)
+
+
 @kernel
-def _reduce_edges(edges: Edges, act: Activation, sign: int, out: Results, job: Job) -> None:
-    width, values = len(act.mean), edges.neighbour
-    zero, tracked = full(values, 0), len(out.winner) > 0
+def _keep_messages(edges: Edges, act: Activation, out: ndarray, job: Job) -> None:
+    width = len(act.mean)
+    for centre in range(job[0], job[1]):
+        for start in range(edges.ptr[centre], edges.ptr[centre + 1], _RUN):
+            stop = min(start + _RUN, edges.ptr[centre + 1])
+            for channel in range(job[2], job[3], LANES):
+                count, base = width - channel, _base(edges, act.mean, centre, channel)
+                scale, shift = load(act.scale, channel, count), load(act.shift, channel, count)
+                for edge in range(start, stop):
+                    value = _message(act, base + _neighbour(edges, edge, channel), scale, shift)
+                    prefetch(out, (edge + _RUN) * width + channel)
+                    store(out, edge * width + channel, count, value)
+
+
+@kernel
+def _sum_messages(edges: Edges, act: Activation, out: ndarray, job: Job) -> None:
+    width = len(act.mean)
     for centre in range(job[0], job[1]):
         first, last = edges.ptr[centre], edges.ptr[centre + 1]
         for start in range(first, max(last, first + 1), _RUN):
@@ -141,35 +154,41 @@ def _reduce_edges(edges: Edges, act: Activation, sign: int, out: Results, job: J
                 count, at = width - channel, centre * width + channel
                 base = _base(edges, act.mean, centre, channel)
                 scale, shift = load(act.scale, channel, count), load(act.shift, channel, count)
-                if len(out.messages):
-                    for edge in range(start, stop):
-                        value = base + _neighbour(edges, edge, channel)
-                        value = fma(value, scale, shift)
-                        value = _leak(value, value, act.slope)
-                        prefetch(out.messages, (edge + _RUN) * width + channel)
-                        store(out.messages, edge * width + channel, count, value)
-                if len(out.total):
-                    total = zero if start == first else load(out.total, at, count)
-                    for edge in range(start, stop):
-                        value = base + _neighbour(edges, edge, channel)
-                        value = fma(value, scale, shift)
-                        total += _leak(value, value, act.slope)
-                    store(out.total, at, count, total)
-                if len(out.extreme):
-                    # The extreme is found before the activation, and a minimum as a maximum.
-                    best, winner = full(values, -np.inf), full(out.winner, first)
-                    if start != first:
-                        best = load(out.extreme, at, count)
-                        winner = load(out.winner, at, count) if tracked else winner
-                    scale, shift = scale * sign, shift * sign
-                    for edge in range(start, stop):
-                        value = base + _neighbour(edges, edge, channel)
-                        best, winner = contest(best, winner, fma(value, scale, shift), edge)
-                    if stop == last:
-                        best = _leak(best * sign, best * sign, act.slope) if last > first else zero
-                    store(out.extreme, at, count, best)
-                    if tracked:
-                        store(out.winner, at, count, winner)
+                total = full(out, 0) if start == first else load(out, at, count)
+                for edge in range(start, stop):
+                    total += _message(act, base + _neighbour(edges, edge, channel), scale, shift)
+                store(out, at, count, total)
+
+
+@kernel
+def _find_extremes(
+    edges: Edges, act: Activation, signs: ndarray, out: ndarray, winners: ndarray | None, job: Job
+) -> None:
+    """A message rises with `signs * neighbour`, so only the winner's has to be computed."""
+    width = len(act.mean)
+    for centre in range(job[0], job[1]):
+        first, last = edges.ptr[centre], edges.ptr[centre + 1]
+        for start in range(first, max(last, first + 1), _RUN):
+            stop = min(start + _RUN, last)
+            for channel in range(job[2], job[3], LANES):
+                count, at = width - channel, centre * width + channel
+                sign, winner = load(signs, channel, count), full(edges.index, first)
+                best = full(out, -np.inf) if start == first else load(out, at, count)
+                if winners is not None and start != first:
+                    winner = load(winners, at, count)
+                is_nan = best != best  # noqa: PLR0124
+                for edge in range(start, stop):
+                    value = _neighbour(edges, edge, channel) * sign
+                    winner = where(value > best, edge, winner)
+                    best, is_nan = maximum(value, best), is_nan | (value != value)  # noqa: PLR0124
+                best = where(is_nan, np.nan, best)
+                if stop == last:
+                    scale, shift = load(act.scale, channel, count), load(act.shift, channel, count)
+                    best = _base(edges, act.mean, centre, channel) + best * sign
+                    best = _message(act, best, scale, shift) if last > first else full(out, 0)
+                store(out, at, count, best)
+                if winners is not None:
+                    store(winners, at, count, winner)
 
 
 def reduce(
@@ -183,7 +202,17 @@ def reduce(
         empty((centres * abs(sign), width), dtype),
         empty((centres * abs(sign) * winners, width), np.int32),
     )
-    threads.run(lambda *job: _reduce_edges(edges, act, sign, out, job), jobs(edges.ptr, width))
+
+    def part(*job: int) -> None:
+        if keep:
+            _keep_messages(edges, act, out.messages, job)
+        if total:
+            _sum_messages(edges, act, out.total, job)
+        if sign:
+            signs = np.copysign(1, act.scale * sign)
+            _find_extremes(edges, act, signs, out.extreme, out.winner if winners else None, job)
+
+    threads.run(part, jobs(edges.ptr, width))
     return out
 
 

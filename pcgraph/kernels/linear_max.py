@@ -4,11 +4,18 @@ import numpy as np
 from numpy import ndarray
 
 from pcgraph.kernels import threads
-from pcgraph.kernels.edge_reduce import add_to, contest
-from pcgraph.kernels.jit import kernel
+from pcgraph.kernels.edge_reduce import add_to
+from pcgraph.kernels.jit import inline, kernel
 from pcgraph.kernels.matmul import BLOCK_ROWS, PANEL, multiply_panel, pack
 from pcgraph.kernels.memory import empty
-from pcgraph.kernels.simd import LANES, full, item, load, store
+from pcgraph.kernels.simd import LANES, Vector, full, item, load, maximum, store, where
+
+
+@inline
+def _contest(best: Vector, winner: Vector, value: Vector, entry: int) -> tuple[Vector, Vector]:
+    """The larger value and its entry. NaN wins and stays, as in torch's max."""
+    larger = where(value != value, value, maximum(value, best))  # noqa: PLR0124
+    return larger, where(value > best, entry, winner)
 
 
 @kernel
@@ -44,7 +51,7 @@ def _linear_max(
                     best, winner = load(out, at, count), load(winners, at, count)
                 for row in range(start, stop):
                     value = load(products, (row - low) * PANEL + channel % PANEL, LANES)
-                    best, winner = contest(best, winner, value, row)
+                    best, winner = _contest(best, winner, value, row)
                 if start < stop:
                     store(out, at, count, best)
                     store(winners, at, count, winner)

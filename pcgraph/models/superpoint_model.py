@@ -14,6 +14,7 @@ from pcgraph.nn import GlobalContext, GlobalPool, PointNetConv, mlp
 from pcgraph.nn.aggr import Aggr
 from pcgraph.nn.model import Model
 from pcgraph.ops import Graph
+from pcgraph.ops.linear import side_by_side
 from pcgraph.superpoints import SuperpointGraph, default_voxel
 from pcgraph.superpoints.local import NEIGHBOURS, table_graph
 
@@ -126,6 +127,4 @@ class SuperpointModel(Model):
         # Outside training, in blocks: these are the widest rows that each point has.
         step = max(1, len(labels)) if self.training else _BLOCK_POINTS
         blocks = zip(*(rows.split(step) for rows in (labels, *features)), strict=True)
-        return torch.cat(
-            [self.refine(torch.cat(own, dim=1), states, owner) for owner, *own in blocks]
-        )
+        return torch.cat([self.refine(side_by_side(*own), states, owner) for owner, *own in blocks])

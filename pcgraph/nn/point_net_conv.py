@@ -13,6 +13,7 @@ from pcgraph.nn.fusion.plan import output_channels
 from pcgraph.nn.fusion.run import run_edges
 from pcgraph.nn.fusion.split import Split, far_origin, point_terms
 from pcgraph.ops import Graph
+from pcgraph.ops.linear import side_by_side
 
 Features = Tensor | None | tuple[Tensor | None, Tensor | None]
 
@@ -74,8 +75,9 @@ class PointNetConv(FusedMessagePassing):
         split = Split.of(self.local_nn, 0 if x[0] is None else x[0].size(1), len(origin))
         sources = pos[0] - origin
         if x[0] is not None:
-            sources = torch.cat([x[0], sources], dim=1)
+            sources = side_by_side(x[0], sources)
         (neighbour,) = point_terms(sources, torch.cat(split.weights, dim=1))
+        del sources  # On a scene, this layer is the peak of memory.
         (centre,) = point_terms(origin - pos[1], split.weights[1])
         return run_edges(*split.edges(graph, neighbour, centre), self.aggr_module, pos)
 

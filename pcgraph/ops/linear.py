@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pcgraph.kernels import linear_max as max_kernels
 from pcgraph.kernels import matmul as matmul_kernels
+from pcgraph.kernels.memory import empty
 from pcgraph.ops.edges import EdgeValues, edge_moments
 from pcgraph.ops.graph import PaddedGraph
 from pcgraph.ops.library import array, first_order, has_kernels, on_triton, operator
@@ -115,6 +116,17 @@ class _LinearMax(torch.autograd.Function):
         else:
             of_rows = rows.new_zeros(rows.shape)
         return of_rows, _linear_max_grad(rows, weight, winners, grad, of_rows), None, None, None
+
+
+def side_by_side(*parts: Tensor) -> Tensor:
+    """`torch.cat(parts, 1)`, which spends most of its time on first touching a large result."""
+    first = parts[0]
+    if torch.is_grad_enabled() or torch.compiler.is_compiling() or not first.is_cpu:
+        return torch.cat(parts, 1)
+    if any(part.dtype != torch.float32 for part in parts):
+        return torch.cat(parts, 1)
+    out = empty((len(first), sum(part.size(1) for part in parts)), np.float32)
+    return torch.cat(parts, 1, out=torch.from_numpy(out))
 
 
 def _check(rows: Tensor, weight: Tensor) -> None:

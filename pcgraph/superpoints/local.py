@@ -12,7 +12,7 @@ from pcgraph.kernels import pruning as kernels
 from pcgraph.kernels.memory import empty
 from pcgraph.ops import Graph, geometry, neighbors
 from pcgraph.ops.features import Geometry
-from pcgraph.superpoints.multilevel import partition
+from pcgraph.superpoints.multilevel import first_level, partition_level
 
 NEIGHBOURS = 10
 _SHAPE_NEIGHBOURS = 16
@@ -26,6 +26,12 @@ def table_graph(table: Tensor) -> Graph:
     """The graph in which point `i` receives from the points `table[i]`."""
     count, k = table.shape
     return Graph(torch.arange(count + 1, device=table.device) * k, table.flatten().int(), count)
+
+
+def asinh(values: Tensor) -> Tensor:
+    """Torch's own takes one number at a time, and six times as long."""
+    size = values.abs().clamp_(max=1e18)
+    return size.square().add_(1).sqrt_().add_(size).log_().copysign_(values)
 
 
 def _near_others(pos: Tensor, graph: Graph, farthest: float) -> tuple[Tensor, Tensor]:
@@ -75,7 +81,7 @@ class Neighbourhoods(NamedTuple):
 
     def features(self, height: Tensor) -> Tensor:
         """What `superpoints` keeps nearly constant."""
-        return torch.cat([self.geometry.features, (4 * height).asinh()[:, None] / 4], dim=1)
+        return torch.cat([self.geometry.features, asinh(4 * height)[:, None] / 4], dim=1)
 
     def superpoints(
         self,
@@ -85,5 +91,5 @@ class Neighbourhoods(NamedTuple):
         size: float | None = None,
     ) -> Tensor:
         """Partition by local shape and by `height` above the ground, measured in `cell_size`."""
-        features = self.features(height)
-        return partition(features, *self._narrow_edges(), regularization, min_size, size=size)
+        finest = first_level(self.features(height), *self._narrow_edges())  # Both can then go.
+        return torch.from_numpy(partition_level(finest, regularization, min_size, size))

@@ -49,7 +49,9 @@ def _checked(features: Any, edge_index: Any, edge_weight: Any) -> tuple[np.ndarr
 
 
 def _masses(node_weight: Any, count: int) -> np.ndarray:
-    masses = np.ones(count) if node_weight is None else _array(node_weight)
+    if node_weight is None:
+        return np.ones(count)
+    masses = _array(node_weight)
     if masses.shape != (count,) or not ((masses >= 1) & (masses % 1 == 0)).all():
         raise ValueError(f"node_weight must be {count} whole numbers, each 1 or more")
     return masses
@@ -117,6 +119,27 @@ def _of_size(finest: Level, size: float, min_size: int) -> np.ndarray:
     return best[1]
 
 
+def first_level(features: Any, edge_index: Any, edge_weight: Any, node_weight: Any = None) -> Level:
+    values, edges, weights = _checked(features, edge_index, edge_weight)
+    table = np.empty((len(values), 1 + values.shape[1]))
+    table[:, 0], table[:, 1:] = _masses(node_weight, len(values)), values
+    return kernels.from_edges(edges, weights, table)
+
+
+def partition_level(
+    finest: Level, regularization: float | None, min_size: int, size: float | None
+) -> np.ndarray:
+    if (regularization is None) == (size is None):
+        raise ValueError("give either a regularization or a size")
+    if not (0 <= (regularization or 0) < math.inf and (size is None or 1 <= size < math.inf)):
+        raise InputError("regularization must be 0 or more, and size 1 or more")
+    if len(finest.table) == 0:
+        return np.empty(0, np.int64)
+    if size is None:
+        return _minimise(finest, float(regularization or 0), min_size)
+    return _of_size(finest, size, min_size)
+
+
 def partition(
     features: Any,
     edge_index: Any,
@@ -135,20 +158,8 @@ def partition(
     one found. The result is the same on any number of threads. A node with a `node_weight` counts
     as so many, in the energy and in both sizes.
     """
-    if (regularization is None) == (size is None):
-        raise ValueError("give either a regularization or a size")
-    if not (0 <= (regularization or 0) < math.inf and (size is None or 1 <= size < math.inf)):
-        raise InputError("regularization must be 0 or more, and size 1 or more")
-    values, edges, weights = _checked(features, edge_index, edge_weight)
-    labels = np.empty(0, np.int64)
-    if len(values):
-        table = np.empty((len(values), 1 + values.shape[1]))
-        table[:, 0], table[:, 1:] = _masses(node_weight, len(values)), values
-        finest = kernels.from_edges(edges, weights, table)
-        if size is None:
-            labels = _minimise(finest, float(regularization or 0), min_size)
-        else:
-            labels = _of_size(finest, size, min_size)
+    finest = first_level(features, edge_index, edge_weight, node_weight)
+    labels = partition_level(finest, regularization, min_size, size)
     is_tensor = isinstance(features, torch.Tensor)
     return torch.from_numpy(labels).to(features.device) if is_tensor else labels
 

@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack
 from functools import partial
@@ -18,6 +18,8 @@ from pcgraph.io.progress import progress
 
 Task = Callable[..., Any]
 Outcome = tuple[int, Any]  # A job's number, and its result or the error that ended it.
+# Parts that one process works on at once: the serial steps of one leave cores to the other.
+_THREADED_PARTS = 2
 
 
 def _attempt(task: Task, job: Sequence[Any]) -> Any:
@@ -31,15 +33,6 @@ def _attempt(task: Task, job: Sequence[Any]) -> Any:
 
 def _part_of(name: object, task: Task, *job: Any) -> Any:
     return task(*job)
-
-
-def _outcome(future: Any, name: object) -> Any:
-    try:
-        return future.result()
-    except BrokenProcessPool:
-        return InputError(f"{name}: the process working on it died")
-    except Exception as error:  # Its workers kept dying, or the scheduler did.
-        return InputError(f"{name}: {type(error).__name__} on the cluster: {error}")
 
 
 def _raising(outcome: Any) -> Any:
@@ -94,20 +87,31 @@ class Runner(ExitStack):
 
         Parts are taken only as workers come free, so that they need not all fit in memory.
         """
-        if self.scheduler is None and self.workers == 1:
+        if self.scheduler is None and self.workers == self.threads == 1:
             yield from starmap(task, parts)
             return
         futures = deque[Any]()
         for part in parts:
             futures.append(self._submit(_part_of, (name, task, *part)))
-            while len(futures) > self._slots():
-                yield _raising(_outcome(futures.popleft(), name))
+            while len(futures) > self.slots():
+                yield _raising(self._outcome(futures.popleft(), name))
         while futures:
-            yield _raising(_outcome(futures.popleft(), name))
+            yield _raising(self._outcome(futures.popleft(), name))
 
-    def _slots(self) -> int:
-        """Asked each time, as a cluster may grow or shrink."""
-        return self.workers if self.scheduler is None else len(self._client().nthreads())
+    def slots(self) -> int:
+        """The parts that are worked on at once. A cluster may grow or shrink."""
+        if self.scheduler is not None:
+            return len(self._client().nthreads())
+        return self.workers if self.workers > 1 else min(self.threads, _THREADED_PARTS)
+
+    def _outcome(self, future: Any, name: object) -> Any:
+        try:
+            return future.result()
+        except BrokenProcessPool:
+            self._executor = None
+            return InputError(f"{name}: the process working on it died")
+        except Exception as error:  # Its workers kept dying, or the scheduler did.
+            return InputError(f"{name}: {type(error).__name__} on the cluster: {error}")
 
     def _submit(self, task: Task, job: Sequence[Any]) -> Any:
         if self.scheduler is None:
@@ -118,11 +122,15 @@ class Runner(ExitStack):
             # In a partial, or Dask would take the job's tuples and strings for tasks and keys.
             return self._client().submit(partial(_attempt, task, job), pure=False)
 
-    def _pool(self) -> ProcessPoolExecutor:
+    def _pool(self) -> Executor:
         if self._executor is None:
             each = (max(1, self.threads // self.workers),)
             spawn = multiprocessing.get_context("spawn")  # OpenMP does not survive a fork.
-            self._executor = ProcessPoolExecutor(self.workers, spawn, _start_worker, each)
+            self._executor = (
+                ProcessPoolExecutor(self.workers, spawn, _start_worker, each)
+                if self.workers > 1
+                else ThreadPoolExecutor(self.slots())
+            )
             self.callback(self._executor.shutdown, cancel_futures=True)
         return self._executor
 
@@ -141,7 +149,7 @@ class Runner(ExitStack):
                 self._executor = None if is_broken else self._executor
                 if alone or not is_broken:
                     waiting.remove(number)
-                    yield number, _outcome(future, jobs[number][0])
+                    yield number, self._outcome(future, jobs[number][0])
             alone = alone - 1 if alone else 2 * self.workers
 
     def _client(self) -> Any:
@@ -163,4 +171,4 @@ class Runner(ExitStack):
 
         futures = {self._submit(task, job): number for number, job in enumerate(jobs)}
         for future in distributed.as_completed(futures, loop=loop):
-            yield futures[future], _outcome(future, jobs[futures[future]][0])
+            yield futures[future], self._outcome(future, jobs[futures[future]][0])

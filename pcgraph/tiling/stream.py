@@ -1,8 +1,7 @@
 """From a file to its copy with new fields, a tile at a time."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from itertools import starmap
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,21 +11,27 @@ from pcgraph.errors import InputError
 from pcgraph.io import PointCloud, write
 from pcgraph.io.chunks import Reader, SceneSummary
 from pcgraph.io.formats import WRITERS, format_of, write_chunks
+from pcgraph.tiling.runners import Runner
 from pcgraph.tiling.spool import Parked, Spool, as_records, spool_in
 from pcgraph.tiling.stitching import Stitcher, levels_in, without_gaps
 from pcgraph.tiling.tiles import Tile, Tiling, fits, single_tile, tiles
+from pcgraph.tiling.unpacked import unpacked
 
 Results = dict[str, np.ndarray]
 # Gives a result for each point of a tile. Those that are named "superpoint", "superpoint_2" and
 # so on are renumbered across tiles.
 Work = Callable[[PointCloud, SceneSummary], Results]
-Job = tuple[PointCloud, SceneSummary]
-# Does the work on each job, and gives the results in order. It may take jobs ahead of that.
-Each = Callable[[Work, Iterable[Job]], Iterable[Results]]
 # Gives the chunk to write, from one that was read and its results.
 Finish = Callable[[PointCloud, Results], PointCloud]
+# Sees each tile before the work does, and in this process.
+Check = Callable[[PointCloud], object]
 
-_SEAM = 1 / 16  # The part of the margin in which superpoints are matched across a border.
+
+class Steps(NamedTuple):
+    work: Work
+    finish: Finish
+    finish_fields: Sequence[str]  # Those that `finish` reads. A chunk may come without the others.
+    check: Check = len
 
 
 class _ByChunk(NamedTuple):
@@ -45,9 +50,7 @@ class _Places(NamedTuple):
 
     @classmethod
     def of(cls, tile: Tile) -> "_Places":
-        assert tile.box is not None and tile.margin is not None
-        is_near = tile.box.holds(tile.cloud.xyz, _SEAM * tile.margin)
-        return cls(tile.rows, tile.is_own, is_near & ~tile.is_own & (tile.rows >= 0))
+        return cls(tile.rows, tile.is_own, tile.is_wanted & ~tile.is_own)
 
 
 class _Collected:
@@ -98,58 +101,64 @@ class _Collected:
         return self.stitcher.final()
 
 
-def worked(
+def _in_tiles(
     reader: Reader,
     tiling: Tiling,
-    work: Work,
+    steps: Steps,
+    context: PointCloud | None,
+    runner: Runner,
     folder: Path,
-    context: PointCloud | None = None,
-    each: Each = starmap,
-) -> Iterator[tuple[PointCloud, Results]]:
-    """The file's chunks as they are stored, each with its points' results.
-
-    `context` is points of other files that adjoin this one. Tiles wait in `folder`.
-    """
-    if fits(reader, tiling, context):
-        cloud = reader.whole()
-        tile = single_tile(tiling.counted(cloud), context)
-        (results,) = each(work, [(tile.cloud, tile.whole)])
-        if context:
-            results |= {n: without_gaps(own[: len(cloud)]) for n, own in levels_in(results).items()}
-        yield cloud, {name: values[: len(cloud)] for name, values in results.items()}
-        return
+) -> Iterator[PointCloud]:
+    """The chunks to write. The tiles wait in `folder`."""
+    work, finish, finish_fields, check = steps
     nowhere = tiling.counted(reader.head().take(np.zeros(1, int)))
     nowhere.xyz[:] = np.nan
     with spool_in(folder) as spool:
         collected = _Collected(spool, reader.bounds, work(nowhere, SceneSummary.of(nowhere)))
-        waiting = deque[_Places]()
+        reader, waiting = unpacked(reader, spool), deque[_Places]()
 
-        def job(tile: Tile) -> Job:
+        def job(tile: Tile) -> tuple[PointCloud, SceneSummary]:
+            check(tile.cloud)
             waiting.append(_Places.of(tile))
-            return tile.cloud, tile.whole
+            return tile.cloud, tile.whole._replace(wanted=tile.is_wanted)
 
-        for results in each(work, map(job, tiles(reader, tiling, spool, context))):
+        jobs = map(job, tiles(reader, tiling, spool, context))
+        for results in runner.in_order(reader.path, work, jobs):
             collected.add(waiting.popleft(), results)
         final = collected.stitched() if collected.seams else {}
-        for number, chunk in enumerate(reader.chunks(None, "Writing")):
+        only = finish_fields if reader.is_streamed else None
+        for number, chunk in enumerate(reader.chunks(only, "Writing")):
             results = collected.of_chunk(number)
-            yield chunk, results | {name: own[results[name]] for name, own in final.items()}
+            yield finish(chunk, results | {n: own[results[n]] for n, own in final.items()})
+
+
+def _at_once(
+    cloud: PointCloud, tiling: Tiling, steps: Steps, context: PointCloud | None
+) -> PointCloud:
+    tile = single_tile(tiling.counted(cloud), context)
+    steps.check(tile.cloud)
+    found = steps.work(tile.cloud, tile.whole._replace(wanted=tile.is_own if context else None))
+    if context:
+        found |= {n: without_gaps(own[: len(cloud)]) for n, own in levels_in(found).items()}
+    return steps.finish(cloud, {name: values[: len(cloud)] for name, values in found.items()})
 
 
 def rewrite(
     reader: Reader,
     out: Path,
     tiling: Tiling,
-    work: Work,
-    finish: Finish,
+    steps: Steps,
+    runner: Runner,
     context: PointCloud | None = None,
-    each: Each = starmap,
 ) -> None:
-    """Write `out`, whole or not at all."""
-    chunks = starmap(finish, worked(reader, tiling, work, out.parent, context, each))
-    if fits(reader, tiling, context) or not reader.is_streamed:
-        write(out, *chunks)
+    """Write `out`, whole or not at all. `context` is points of files that adjoin this one."""
+    if fits(reader, tiling, context):
+        write(out, _at_once(reader.whole(), tiling, steps, context))
         return
-    if format_of(out, WRITERS) != "las":
+    chunks = _in_tiles(reader, tiling, steps, context, runner, out.parent)
+    if not reader.is_streamed:
+        write(out, *chunks)
+    elif format_of(out, WRITERS) == "las":
+        write_chunks(out, chunks)
+    else:
         raise InputError(f"{out}: a scene larger than --memory can be written only as LAS or LAZ")
-    write_chunks(out, chunks)

@@ -20,6 +20,7 @@ from pcgraph.tiling.spool import Parked, Spool, as_records
 DEFAULT_MEMORY = "2GB"
 MOST_POINTS = 4_000_000_000
 MARGIN_VOXELS = 64
+_SEAM = 1 / 16  # The part of the margin in which superpoints are matched across a border.
 # Measured: the libraries, with torch's CUDA build, and the peak for each point of a tile. The first
 # holds for every build, so that tiles are cut alike on every machine.
 _FIXED_BYTES, _BYTES_PER_POINT = 1_170_000_000, 1_200
@@ -60,6 +61,13 @@ class Tile(NamedTuple):
     whole: SceneSummary
     box: Box | None = None
     margin: np.ndarray | None = None  # In the file's units.
+
+    @property
+    def is_wanted(self) -> np.ndarray:
+        """Its own points, and the seam around them."""
+        if self.box is None or self.margin is None:
+            return self.is_own
+        return self.box.holds(self.cloud.xyz, _SEAM * self.margin) & (self.rows >= 0)
 
 
 def fits(reader: Reader, tiling: Tiling, context: PointCloud | None = None) -> bool:

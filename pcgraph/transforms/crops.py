@@ -22,11 +22,22 @@ class CropIndex:
         """An order in which points that are near in space are near."""
         return np.concatenate(list(cls(pos, pos.shape[1]).cores(_RUN // 4)))
 
+    def bounds(self, rows: np.ndarray) -> np.ndarray:
+        """`[2, axes]`: the lowest and the highest corner."""
+        return np.array([(own.min(), own.max()) for own in (x[rows] for x in self.xy.T)]).T
+
+    def beside(self, core: np.ndarray, width: float) -> np.ndarray:
+        """The rows in the bounding box of `core`, widened by `width` of their spacings."""
+        low, high = self.bounds(core).astype(float)
+        reach = width * (np.prod(high - low) / len(core)) ** (1 / len(low))
+        sides = zip(self.xy.T, low - reach, high + reach, strict=True)
+        return np.flatnonzero(np.all([(x >= least) & (x <= most) for x, least, most in sides], 0))
+
     def around(self, core: np.ndarray, count: int) -> np.ndarray:
         """The rows `core`, and the nearest to their bounding box to make up `count`; in order."""
         if count >= len(self.xy):
             return np.arange(len(self.xy))
-        low, high = self.xy[core].min(0), self.xy[core].max(0)
+        low, high = self.bounds(core)
 
         def gaps(lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
             apart = (
@@ -45,9 +56,10 @@ class CropIndex:
         distances[rows.searchsorted(core)] = -1
         return rows[np.sort(np.argpartition(distances, count - 1)[:count])]
 
-    def cores(self, most: int) -> Iterator[np.ndarray]:
-        """Cut all rows into compact sets of at most `most`."""
-        waiting = [np.arange(len(self.xy))] if len(self.xy) else []
+    def cores(self, most: int, rows: np.ndarray | None = None) -> Iterator[np.ndarray]:
+        """Cut these rows, or else all, into compact sets of at most `most`."""
+        rows = np.arange(len(self.xy)) if rows is None else rows
+        waiting = [rows] if len(rows) else []
         while waiting:
             rows = waiting.pop()
             if len(rows) <= most:

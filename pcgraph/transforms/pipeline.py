@@ -36,7 +36,10 @@ class Cut(BaseTransform):
         return np.arange(self.size(data))
 
     def cover(self, data: Data) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The rows of each piece, and which of them it gives the result for."""
+        """The rows of each piece, and which of them it gives the result for.
+
+        If there is a `data.wanted`, only those rows need a result.
+        """
         raise NotImplementedError
 
     def take(self, data: Data, rows: np.ndarray) -> Data:

@@ -16,6 +16,7 @@ from pcgraph.io.units import finite_points
 from pcgraph.metrics import histograms
 from pcgraph.superpoints import Neighbourhoods, heights, prune
 from pcgraph.superpoints.ground import cell_size
+from pcgraph.superpoints.local import asinh
 from pcgraph.transforms import attributes
 from pcgraph.transforms.crops import CropIndex
 from pcgraph.transforms.pipeline import Cut
@@ -23,6 +24,7 @@ from pcgraph.transforms.points import Traits, subset
 
 # The most voxels that a model sees at once; it bounds the network's memory.
 _LARGEST_PIECE = 4_000_000
+_CONTEXT = 0.25  # What is seen around the wanted voxels, in widths of a crop to train on.
 _FARTHEST_START = 500  # Metres from the origin, within which a sweep has its nearest point.
 
 
@@ -147,21 +149,25 @@ class Crops(Cut):
     def _most(self) -> int:
         return _LARGEST_PIECE if self.predicts_whole else self.points
 
-    def cores(self, index: CropIndex) -> Iterator[np.ndarray]:
-        """Cut a scene's voxels into the sets that are labelled together."""
+    def cores(self, index: CropIndex, rows: np.ndarray | None = None) -> Iterator[np.ndarray]:
+        """Cut a scene's voxels, or these `rows` of them, into sets that are labelled together."""
         share = 1 if len(index.xy) <= self._most else 0.8 if self.predicts_whole else 0.5
-        return index.cores(max(1, int(share * self._most)))
+        return index.cores(max(1, int(share * self._most)), rows)
 
     def around(self, index: CropIndex, core: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The voxels that the model sees to label `core`, and which of them are the core."""
-        rows = index.around(core, self._most)
-        is_core = np.zeros(len(rows), bool)
-        is_core[core if len(rows) == len(index.xy) else rows.searchsorted(core)] = True
-        return rows, is_core
+        if self.predicts_whole and self.points < len(core) < len(index.xy) <= self._most:
+            # A tile's wide margin is for the ground. The model has learned from small crops.
+            rows = index.beside(core, _CONTEXT * self.points**0.5)
+        else:
+            rows = index.around(core, self._most)
+        is_core = np.zeros(len(index.xy), bool)
+        is_core[core] = True
+        return rows, is_core[rows]
 
     def cover(self, data: Data) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         index = CropIndex(data.pos.numpy())
-        return (self.around(index, core) for core in self.cores(index))
+        return (self.around(index, core) for core in self.cores(index, data.get("wanted")))
 
     def take(self, data: Data, rows: np.ndarray) -> Data:
         piece = copy.copy(data) if len(rows) == len(data.pos) else subset(data, rows)
@@ -189,7 +195,7 @@ class LocalShape(BaseTransform):
         shape, normals, deviations = neighbourhoods_of(data, self.voxel).geometry
         height = data.heights / cell_size(self.voxel)
         # A few centimetres decide between ground and grass, and metres between a car and a roof.
-        fine = (height * torch.tensor([10, 10, 2])).asinh().clamp(-4, 7) / 3
+        fine = asinh(height * torch.tensor([10, 10, 2])).clamp(-4, 7) / 3
         coarse = height[:, :1].clamp(-2, 20) / 5
         reach = (deviations[:, ::2] / self.voxel + 0.02).log().clamp(max=4) / 2
         columns = [shape[:, :3], normals[:, 2:], reach, fine, coarse]

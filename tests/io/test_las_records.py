@@ -10,8 +10,12 @@ from laspy.vlrs.vlrlist import VLRList
 import pcgraph
 from pcgraph import InputError
 from pcgraph.io.formats import check_output, write_chunks
-from pcgraph.io.las import read_chunks
+from pcgraph.io.las import as_cloud, read_records
 from pcgraph.io.units import finite_points
+
+
+def _chunks(path, size):
+    return (as_cloud(las, path, None) for las in read_records(path, size, None))
 
 
 def _source(point_format, version, count=200):
@@ -119,7 +123,7 @@ def test_no_data_is_missing_and_is_written_back(tmp_path):
     las.points.array["depth"], las.truth = [100, -9999, 0], [255, 2, 6]
     las.write(tmp_path / "in.las")
     cloud = pcgraph.read(tmp_path / "in.las")
-    for part in (cloud, *read_chunks(tmp_path / "in.las", 3, None)):
+    for part in (cloud, *_chunks(tmp_path / "in.las", 3)):
         np.testing.assert_array_equal(part.fields["depth"], [6, np.nan, 5])
         assert part.labels("truth").tolist() == [-1, 2, 6]
     copy = laspy.read(_copied(tmp_path)).points.array
@@ -137,7 +141,7 @@ def test_waveforms_in_a_file_of_their_own_go_with_the_copy(tmp_path):
     (tmp_path / "in.wdp").write_bytes(b"waves")
     for _ in range(2):
         assert _copied(tmp_path).with_suffix(".wdp").read_bytes() == b"waves"
-    write_chunks(tmp_path / "streamed.laz", read_chunks(tmp_path / "in.las", 50, None))
+    write_chunks(tmp_path / "streamed.laz", _chunks(tmp_path / "in.las", 50))
     assert (tmp_path / "streamed.wdp").read_bytes() == b"waves"
     (tmp_path / "other.wdp").write_bytes(b"another file's")
     with pytest.raises(InputError, match=r"other\.wdp, which holds others"):

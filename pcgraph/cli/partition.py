@@ -116,8 +116,8 @@ def _partition(reader: Reader, out: Path, options: dict[str, Any]) -> dict[str, 
             graphs[drawn - 1] = located(graphs[drawn - 1], chunk.xyz, results[names[drawn - 1]])
         return chunk.with_fields(**{head.free_name(n, np.int32): results[n] for n in names})
 
-    with Runner(threads=torch.get_num_threads()) as runner:
-        rewrite(reader, out, tiling, Steps(work, finish, [key] if key else []), runner)
+    steps = Steps(work, finish, [key] if key else [])
+    rewrite(reader, out, tiling, steps, Runner(threads=torch.get_num_threads()))
     if "graph" in options:
         graphs[drawn - 1].write_graphml(options["graph"])
     for report, graph in zip(reports, graphs, strict=False):

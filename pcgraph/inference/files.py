@@ -150,8 +150,8 @@ def classify_file(
     steps = Steps(
         functools.partial(_labels, request, dtype), finish, [own_field, *FLAG_FIELDS], check
     )
-    with Runner(threads=torch.get_num_threads()) as here:
-        rewrite(reader, out, request.tiling(), steps, runner or here, context)
+    runner = runner or Runner(threads=torch.get_num_threads())
+    rewrite(reader, out, request.tiling(), steps, runner, context)
     return {
         "points": reader.count,
         "classes": dict(zip(names, counts[1:].tolist(), strict=True)),

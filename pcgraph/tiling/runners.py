@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack
 from functools import partial
@@ -18,8 +18,6 @@ from pcgraph.io.progress import progress
 
 Task = Callable[..., Any]
 Outcome = tuple[int, Any]  # A job's number, and its result or the error that ended it.
-# Parts that one process works on at once: the serial steps of one leave cores to the other.
-_THREADED_PARTS = 2
 
 
 def _attempt(task: Task, job: Sequence[Any]) -> Any:
@@ -82,27 +80,35 @@ class Runner(ExitStack):
         found = {n: _raising(outcome) for n, outcome in self.run(task, jobs, description)}
         return [found[number] for number in range(len(jobs))]
 
-    def in_order(self, name: object, task: Task, parts: Iterable[Sequence[Any]]) -> Iterator[Any]:
+    def in_order(
+        self, name: object, task: Task, parts: Iterable[Sequence[Any]], room: int = 1
+    ) -> Iterator[Any]:
         """The results for the parts of one job, which is called `name`; a failure ends it.
 
         Parts are taken only as workers come free, so that they need not all fit in memory.
+        Without workers, this process takes as many at once as it has `room` and threads for.
         """
-        if self.scheduler is None and self.workers == self.threads == 1:
-            yield from starmap(task, parts)
-            return
-        futures = deque[Any]()
-        for part in parts:
-            futures.append(self._submit(_part_of, (name, task, *part)))
-            while len(futures) > self.slots():
+        submit: Callable[..., Any] = self._submit
+        slots = self.slots
+        with ExitStack() as stack:
+            if self.scheduler is None and self.workers == 1:
+                if (threads := min(room, self.threads)) == 1:
+                    yield from starmap(task, parts)
+                    return
+                pool = ThreadPoolExecutor(threads)
+                stack.callback(pool.shutdown, cancel_futures=True)
+                submit, slots = lambda *job: pool.submit(_attempt, *job), lambda: threads
+            futures = deque[Any]()
+            for part in parts:
+                futures.append(submit(_part_of, (name, task, *part)))
+                while len(futures) > slots():
+                    yield _raising(self._outcome(futures.popleft(), name))
+            while futures:
                 yield _raising(self._outcome(futures.popleft(), name))
-        while futures:
-            yield _raising(self._outcome(futures.popleft(), name))
 
     def slots(self) -> int:
-        """The parts that are worked on at once. A cluster may grow or shrink."""
-        if self.scheduler is not None:
-            return len(self._client().nthreads())
-        return self.workers if self.workers > 1 else min(self.threads, _THREADED_PARTS)
+        """Asked each time, as a cluster may grow or shrink."""
+        return self.workers if self.scheduler is None else len(self._client().nthreads())
 
     def _outcome(self, future: Any, name: object) -> Any:
         try:
@@ -122,15 +128,11 @@ class Runner(ExitStack):
             # In a partial, or Dask would take the job's tuples and strings for tasks and keys.
             return self._client().submit(partial(_attempt, task, job), pure=False)
 
-    def _pool(self) -> Executor:
+    def _pool(self) -> ProcessPoolExecutor:
         if self._executor is None:
             each = (max(1, self.threads // self.workers),)
             spawn = multiprocessing.get_context("spawn")  # OpenMP does not survive a fork.
-            self._executor = (
-                ProcessPoolExecutor(self.workers, spawn, _start_worker, each)
-                if self.workers > 1
-                else ThreadPoolExecutor(self.slots())
-            )
+            self._executor = ProcessPoolExecutor(self.workers, spawn, _start_worker, each)
             self.callback(self._executor.shutdown, cancel_futures=True)
         return self._executor
 

@@ -123,7 +123,7 @@ def _in_tiles(
             return tile.cloud, tile.whole._replace(wanted=tile.is_wanted)
 
         jobs = map(job, tiles(reader, tiling, spool, context))
-        for results in runner.in_order(reader.path, work, jobs):
+        for results in runner.in_order(reader.path, work, jobs, tiling.at_once):
             collected.add(waiting.popleft(), results)
         final = collected.stitched() if collected.seams else {}
         only = finish_fields if reader.is_streamed else None

@@ -24,6 +24,7 @@ _SEAM = 1 / 16  # The part of the margin in which superpoints are matched across
 # Measured: the libraries, with torch's CUDA build, and the peak for each point of a tile. The first
 # holds for every build, so that tiles are cut alike on every machine.
 _FIXED_BYTES, _BYTES_PER_POINT = 1_170_000_000, 1_200
+_LARGE_TILE = 700_000  # In a smaller one, a wide roof may be taken for the ground.
 _LEAST_BYTES, _LEAST_TILE_BYTES = 1_000_000_000, 200_000_000
 
 
@@ -48,10 +49,15 @@ def points_within(memory: str | float) -> int:
 
 @dataclass(frozen=True)
 class Tiling:
-    most: int  # Points in a tile, its margin included.
+    most: int  # The points that a process can work on at once, margins included.
     margin: float  # In metres.
     fields: Sequence[str] = ()  # Those that the work needs.
     counted: Counted = field(default_factory=Counted)
+
+    @property
+    def at_once(self) -> int:
+        """Two tiles keep the cores busy through each other's serial steps, if both can be large."""
+        return 2 if self.most >= 2 * _LARGE_TILE else 1
 
 
 class Tile(NamedTuple):
@@ -88,13 +94,13 @@ def tiles(
         raise InputError(
             f"{reader.path}: it has {reader.count:,} points; the limit is {MOST_POINTS:,}"
         )
-    reader = reader.through(tiling.counted)
-    seen = reader.overview(tiling.fields, max(SAMPLE_POINTS, 1_000 * reader.count // tiling.most))
+    reader, most = reader.through(tiling.counted), tiling.most // tiling.at_once
+    seen = reader.overview(tiling.fields, max(SAMPLE_POINTS, 1_000 * reader.count // most))
     if seen.finite == 0:
         return
     like, random = seen.sample.take(np.arange(0)), np.random.default_rng(0)
     margin, xy = tiling.margin / metres_per_unit(seen.sample), seen.sample.xyz[:, :2]
-    room = tiling.most - min(len(context or ()), tiling.most // 4)
+    room = most - min(len(context or ()), most // 4)
     try:
         layout = Layout(xy, seen.finite / len(xy), margin, room)
     except InputError as error:

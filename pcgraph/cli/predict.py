@@ -224,7 +224,7 @@ def _workers(inputs: list[Path], request: Request) -> int:
     by_memory = psutil.virtual_memory().available // bytes_in(request.memory)
     by_size = sum(path.stat().st_size for path in inputs) // _BYTES_PER_WORKER
     threads = torch.get_num_threads()
-    by_cores = min(threads, len(inputs)) if len(inputs) > 1 else threads // _THREADS_PER_TILE
+    by_cores = max(min(threads, len(inputs)), threads // _THREADS_PER_TILE)
     return max(1, min(by_cores, by_memory, by_size)) if request.device == "cpu" else 1
 
 

@@ -18,20 +18,32 @@ from pcgraph.tiling import adjoining
 from pcgraph.tiling.adjoining import Footprint
 from pcgraph.tiling.runners import Runner
 
+_LARGEST_SHARE = 1.5  # What one task may be, in even shares of the work.
 
-def _locate(source: Path, out: Path, request: Request) -> tuple[str, Footprint | None]:
-    """The file's content key and its footprint."""
+
+def _locate(source: Path, out: Path, request: Request) -> tuple[str, Footprint | None, int]:
+    """The file's content key; and its footprint and points, if the model works in tiles."""
     content, tiling = content_key([source]), request.tiling()
-    key, file = (
-        [content, tiling.margin, repr(tiling.counted), request.columns],
-        note(out, ".place.json"),
-    )
-    stored = read_note(file)
+    key = [__version__, content, tiling.margin, repr(tiling.counted), request.columns]
+    stored = read_note(file := note(out, ".place.json"))
     if stored.get("key") != key:
-        place = tiling.margin and adjoining.footprint(Reader(source, request.columns), tiling)
-        stored = {"key": key, "place": place or None}
+        stored = {"key": key, "place": None, "points": 0}
+        if tiling.margin:
+            reader = Reader(source, request.columns)
+            stored |= {"place": adjoining.footprint(reader, tiling), "points": reader.count}
         write_text(file, json.dumps(stored))
-    return content, stored["place"] and Footprint(*stored["place"])
+    return content, stored["place"] and Footprint(*stored["place"]), stored["points"]
+
+
+def _too_large(points: dict[int, int], most: int, workers: int) -> list[int]:
+    """The files for which the other workers would wait long, if each were one task."""
+    found, left = [], sum(points.values())
+    for number in sorted(points, key=points.__getitem__, reverse=True):
+        if points[number] <= most or points[number] * workers <= _LARGEST_SHARE * left:
+            break
+        found.append(number)
+        left -= points[number]
+    return found
 
 
 def _save_rim(source: Path, out: Path, request: Request, place: Footprint) -> None:
@@ -61,9 +73,10 @@ def _classify(
     place: Footprint | None,
     rims: list[Path],
     key: str,
+    runner: Runner | None = None,
 ) -> dict[str, Any]:
     context = None if place is None else adjoining.context(place, rims, request.tiling().most // 4)
-    return classify_recorded(source, out, request, overwrite, context, key)
+    return classify_recorded(source, out, request, overwrite, context, key, runner)
 
 
 def classify_files(
@@ -81,7 +94,7 @@ def classify_files(
         (source.absolute(), out.absolute(), request)
         for source, out in zip(inputs, outputs, strict=True)
     ]
-    contents: dict[int, str] = {}
+    contents, points = dict[int, str](), dict[int, int]()
     places: list[Footprint | None] = [None] * len(jobs)
     for number, outcome in runner.run(_locate, jobs, "Locating files"):
         if isinstance(outcome, InputError):
@@ -90,7 +103,7 @@ def classify_files(
             )
             yield number, InputError(f"{outcome}{stale}")
         else:
-            contents[number], places[number] = outcome
+            contents[number], places[number], points[number] = outcome
     around, rims = adjoining.adjoining(places), [note(out, ".rim") for _, out, _ in jobs]
     options = dataclasses.asdict(
         dataclasses.replace(request, model=request.model_key(), code=(), device="")
@@ -117,12 +130,18 @@ def classify_files(
         # A neighbour whose edge is missing is left out of the receipt, for a rerun to notice.
         missing = {lenders[n] for n, outcome in lent if isinstance(outcome, InputError)}
         around = [[other for other in others if other not in missing] for others in around]
-        work = [
-            (*jobs[n], overwrite, places[n], [rims[m] for m in around[n]], key(n, around[n]))
+        work = {
+            n: (*jobs[n], overwrite, places[n], [rims[m] for m in around[n]], key(n, around[n]))
             for n in waiting
-        ]
-        for position, outcome in runner.run(_classify, work, "Classifying"):
-            yield waiting[position], outcome
+        }
+        for number in _too_large(
+            {n: points[n] for n in work}, request.tiling().most, runner.slots()
+        ):
+            ((_, outcome),) = Runner().run(_classify, [(*work.pop(number), runner)], "")
+            yield number, outcome
+        numbers = list(work)
+        for position, outcome in runner.run(_classify, list(work.values()), "Classifying"):
+            yield numbers[position], outcome
     finally:
         for rim in filter(Path.exists, rims):
             rim.unlink(missing_ok=True)

@@ -25,6 +25,8 @@ def _npy(path: Path, columns: Columns) -> PointCloud:
             [table[name].ravel() for name in table.dtype.names],
             listed(columns) or table.dtype.names,
         )
+    if table.shape[1:] == (3,) and table.dtype.kind == "f" and not columns:
+        return PointCloud(np.ascontiguousarray(table))
     if table.ndim != 2 or (3 <= len(table) <= 16 and table.shape[1] > 64 and not columns):
         raise ValueError(f"it must have a row for each point, but its shape is {list(table.shape)}")
     return cloud_from(list(table.T), listed(columns))

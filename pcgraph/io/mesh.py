@@ -64,9 +64,14 @@ def _loose_vertices(text: str, used: np.ndarray) -> np.ndarray:
     """Those of an OBJ file that no face uses, which trimesh drops."""
     if text.count("\nv ") == len(used):
         return used[:0]
-    listed = np.array(re.findall(r"\nv +(\S+) +(\S+) +(\S+)", text), float).reshape(-1, 3)
-    wanted, found = (np.ascontiguousarray(xyz).view("V24").ravel() for xyz in (listed, used))
-    return listed[~np.isin(wanted, found)]
+    import pandas  # Slow to import.
+
+    lines = re.findall(r"\nv +(\S+ +\S+ +\S+)", text)
+    listed = np.loadtxt(lines, comments=None, ndmin=2).reshape(-1, 3)
+    both = pandas.DataFrame(np.concatenate([used, listed]))
+    # Groups are numbered as they first appear, so those of the used vertices come first.
+    groups = both.groupby([0, 1, 2], sort=False, dropna=False).ngroup().to_numpy()
+    return listed[groups[len(used) :] > groups[: len(used)].max(initial=-1)]
 
 
 def read(path: Path, columns: Columns = None) -> PointCloud:

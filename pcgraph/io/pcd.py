@@ -58,11 +58,17 @@ def _load(path: Path) -> tuple[pypcd4.PointCloud, list[str]]:
         raise ValueError(f"it is cut short: its header claims {claimed:,} points")
     if end[1] == b"ascii" and count:
         return _text(header, bytes(body), claimed), comments
-    source = _parsed(header, body)
-    size = claimed * source.pc_data.dtype.itemsize
-    if end[1] == b"binary":
+    metadata = pypcd4.MetaData.parse_header(
+        [*filter(None, map(str.strip, header.decode().split("\n")))]
+    )
+    dtype = metadata.build_dtype()
+    size = claimed * dtype.itemsize
+    if end[1] == b"binary":  # pypcd4 would need two copies of the file.
         check_nothing_follows(body[size : size + (1 << 16)], claimed)
-    elif int.from_bytes(body[4:8], "little") > size:  # Its size when unpacked.
+        rows = np.frombuffer(body, dtype, min(claimed, len(body) // dtype.itemsize))
+        return pypcd4.PointCloud(metadata, rows), comments
+    source = _parsed(header, body)
+    if int.from_bytes(body[4:8], "little") > size:  # Its size when unpacked.
         raise ValueError(f"its header claims {claimed:,} points, but more data follows")
     return source, comments
 

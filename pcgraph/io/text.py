@@ -2,10 +2,11 @@
 
 import io
 import re
+import warnings
 from collections.abc import Sequence
 from itertools import filterfalse
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from pcgraph.io.text_cells import SEPARATORS, cells, plain_text
 from pcgraph.io.text_header import axis_units, header, names_axes, titles
 
 _SAMPLE = 400
+_HEAD = 200_000  # The characters in which to look for that many lines.
 _ERROR_CELLS = (
     "#DIV/0!",
     "#N/A",
@@ -49,7 +51,7 @@ class Table(NamedTuple):
     dialect: Dialect
     names: list[str]
     header: list[str]
-    rows: list[str]
+    rows: str  # A line for each point.
     values: list[np.ndarray]
 
 
@@ -171,27 +173,32 @@ def holds_points(path: Path) -> bool:
     )
 
 
-def _parse(rows: list[str], dialect: Dialect) -> list[np.ndarray]:
+def _by_pandas(source: Path | io.BytesIO, dialect: Dialect, **options: Any) -> Any:
     import pandas  # Slow to import.
+
+    # From 3.1 on, pandas always reads numbers exactly, and no longer takes this.
+    is_old = pandas.__version__[:3] in ("2.2", "2.3", "3.0")
+    return pandas.read_csv(
+        source,
+        sep=r"\s+" if dialect.separator == " " else dialect.separator,
+        header=None,
+        decimal=dialect.decimal,
+        thousands=dialect.thousands,
+        skipinitialspace=True,
+        na_values=_ERROR_CELLS,
+        **options,
+        **{"float_precision": "round_trip"} if is_old else {},
+    )
+
+
+def _parse(rows: list[str], text: str, dialect: Dialect) -> list[np.ndarray]:
+    from pandas.errors import ParserError
 
     separator, width = dialect.separator, len(cells(rows[0], dialect.separator))
     try:
-        table = pandas.read_csv(
-            io.BytesIO(plain_text("\n".join(rows)).encode()),
-            sep=r"\s+" if separator == " " else separator,
-            header=None,
-            decimal=dialect.decimal,
-            thousands=dialect.thousands,
-            skipinitialspace=True,
-            na_values=_ERROR_CELLS,
-            low_memory=False,
-            # From 3.1 on, pandas always reads numbers exactly, and no longer takes this.
-            **{"float_precision": "round_trip"}
-            if pandas.__version__[:3] in ("2.2", "2.3", "3.0")
-            else {},
-        )
+        table = _by_pandas(io.BytesIO(plain_text(text).encode()), dialect, low_memory=False)
         suspects = [rows[number] for number in np.flatnonzero(table.iloc[:, -1].isna())]
-    except pandas.errors.ParserError:
+    except ParserError:
         table, suspects = None, rows
     for row in (row for row in suspects if len(cells(row, separator)) != width):
         raise ValueError(
@@ -203,9 +210,39 @@ def _parse(rows: list[str], dialect: Dialect) -> list[np.ndarray]:
     return [c.to_numpy() if c.dtype.kind in "iuf" else c.fillna("").to_numpy(str) for c in columns]
 
 
+_Body = tuple[Dialect, str, list[np.ndarray]]
+
+
+def _plain_body(path: Path, text: str, first: str, separator: str) -> _Body | None:
+    """If all lines from `first` on are numbers, which pandas reads from the file on every core."""
+    at = f"\n{text[:_HEAD]}".index(f"\n{first}\n")
+    tail, dialect = text[-_HEAD:], Dialect(separator)
+    rows = text[at : len(text) - len(tail) + len(tail.rstrip("\n"))]
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Of columns that also hold words.
+            table = _by_pandas(path, dialect, skiprows=text.count("\n", 0, at))
+    except ValueError:
+        return None
+    values = [table[name].to_numpy() for name in table]
+    is_plain = all(v.dtype.kind in "iuf" and not np.isnan(v).any() for v in values)
+    return (dialect, rows, values) if is_plain and len(table) == rows.count("\n") + 1 else None
+
+
+def _any_body(text: str, preamble: list[str], separator: str, claimed: int | None) -> _Body:
+    rows = _lines(text)[len(preamble) :]
+    repeated = {line for line in preamble if _count(line) is None}  # As where files were joined.
+    rows = list(filterfalse(repeated.__contains__, rows)) if repeated else rows
+    rows = list(filterfalse(_is_comment, rows)) if "#" in text or "//" in text else rows
+    rows = rows if claimed is None else _counted(rows, claimed)
+    dialect, text = _dialect(separator, rows[:: 1 + len(rows) // _SAMPLE]), "\n".join(rows)
+    return dialect, text, _parse(rows, text, dialect)
+
+
 def read(path: Path, columns: Columns = None) -> PointCloud:
     text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
-    lines = _lines(text)
+    lines = _lines(text[:_HEAD])
+    is_long = len(text) > _HEAD and len(lines) > _SAMPLE
+    lines = lines if is_long else _lines(text)
     if lines and "\0" in lines[0]:
         raise ValueError("it is not UTF-8 text; save it as UTF-8")
     if lines and _RASTER.match(lines[0]):
@@ -218,14 +255,12 @@ def read(path: Path, columns: Columns = None) -> PointCloud:
                 return cloud_from([np.empty(0)] * len(names), names)
         raise ValueError("no row has three numbers")
     start = _start(lines, next(line for line in sample if _is_data(line, separator)), separator)
-    preamble, rows = lines[:start], lines[start:]
-    counts = [count for count in map(_count, preamble[-3:]) if count is not None]
-    repeated = {line for line in preamble if _count(line) is None}  # As where files were joined.
-    rows = list(filterfalse(repeated.__contains__, rows)) if repeated else rows
-    rows = list(filterfalse(_is_comment, rows)) if "#" in text or "//" in text else rows
-    rows = _counted(rows, counts[-1]) if counts else rows
-    dialect = _dialect(separator, rows[:: 1 + len(rows) // _SAMPLE])
-    values = _parse(rows, dialect)
+    preamble = lines[:start]
+    claimed = next((n for n in map(_count, preamble[:-4:-1]) if n is not None), None)
+    body = _plain_body(path, text, lines[start], separator) if is_long else None
+    if body is None or claimed not in (None, len(body[2][0])):
+        body = _any_body(text, preamble, separator, claimed)
+    dialect, rows, values = body
     names, written = (listed(columns), []) if columns else header(preamble, separator, len(values))
     # A separator at the end of each row makes a last column that is empty and unnamed.
     while (

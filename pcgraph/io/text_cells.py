@@ -12,9 +12,7 @@ _PLAIN = {0xFF00 + n: 0x20 + n for n in range(0x0B, 0x1A)} | {
 
 def cells(line: str, separator: str) -> list[str]:
     if '"' not in line and line.strip():
-        return (
-            line.split() if separator == " " else [cell.strip() for cell in line.split(separator)]
-        )
+        return line.split() if separator == " " else [*map(str.strip, line.split(separator))]
     line = " ".join(line.split()) if separator == " " else line
     return [
         cell.strip()

@@ -1,7 +1,7 @@
 """Writing XYZ, PTS, ASC, CSV and TXT."""
 
 import csv
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from pcgraph.io.text_cells import cells
 from pcgraph.io.text_header import title_unit
 from pcgraph.io.units import DEGREES, stored_units, unit_text
 
-_BLOCK = 100_000
+_BLOCK = 10_000
 
 # A column's title, and either its number in the file that was read or its values.
 Column = tuple[str, int | np.ndarray]
@@ -71,16 +71,24 @@ def _texts(values: np.ndarray, dialect: Dialect) -> Iterable[object]:
     return texts if dialect.decimal == "." else (text.replace(".", ",") for text in texts)
 
 
+def _by_column(rows: list[str], separator: str) -> Sequence[Sequence[str]]:
+    width, text = len(cells(rows[0], separator)), separator.join(rows)
+    if '"' not in text and len(flat := cells(text, separator)) == width * len(rows):
+        return [flat[column::width] for column in range(width)]  # Far faster than a list a row.
+    return list(zip(*(cells(row, separator) for row in rows), strict=False))
+
+
 def write(path: Path, cloud: PointCloud) -> None:
     """A header names the columns, except in PTS with no more fields than that format has."""
     ending, source = path.suffix.lower(), cloud.records
-    source = source if isinstance(source, Table) and len(source.rows) == len(cloud) else None
+    source = source if isinstance(source, Table) and len(source.values[0]) == len(cloud) else None
     dialect = Dialect("," if ending == ".csv" else " ")
     if source is not None and Path(cloud.name).suffix.lower() == ending:
         dialect = source.dialect
     elif source is not None and source.dialect[1:] != dialect[1:]:
         source = None  # Its cells have another decimal mark.
     columns = _columns(cloud, source)
+    rows = source.rows.split("\n") if source else []
     header = [title for title, _ in columns]
     is_standard = ending == ".pts" and header in (
         [*"xyz", *more] for more in ([], ["intensity"], ["intensity", *COLOUR])
@@ -90,13 +98,9 @@ def write(path: Path, cloud: PointCloud) -> None:
         file.write(f"{len(cloud)}\n" if ending == ".pts" else "")
         writer.writerows([] if is_standard and len(cloud) else [header])
         for block in (slice(start, start + _BLOCK) for start in range(0, len(cloud), _BLOCK)):
-            old = (
-                [cells(row, source.dialect.separator) for row in source.rows[block]]
-                if source
-                else []
-            )
+            old = _by_column(rows[block], source.dialect.separator) if source else []
             parts = [
-                [row[own] for row in old] if isinstance(own, int) else _texts(own[block], dialect)
+                old[own] if isinstance(own, int) else _texts(own[block], dialect)
                 for _, own in columns
             ]
             writer.writerows(zip(*parts, strict=True))

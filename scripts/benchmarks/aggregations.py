@@ -20,6 +20,15 @@ def soft_max(messages):
     return (messages.softmax(1) * messages).sum(1)
 
 
+def tanh_and_squares(messages):
+    return messages.tanh().mean(1) + messages.square().mean(1)
+
+
+class ScatteredTanh(pyg.Aggregation):
+    def forward(self, x, index=None, ptr=None, dim_size=None, dim=-2):
+        return sum(scatter(part, index, 0, dim_size, "mean") for part in (x.tanh(), x.square()))
+
+
 class Scattered(pyg.Aggregation):
     """`soft_max` as PyG has it written."""
 
@@ -68,8 +77,9 @@ def main():
     for name in names:
         for size in [(8, 1024, 64), (16, 1024, 64), (8, 2048, 128)] if name == "user" else []:
             title = "{} × {:,}, {} channels".format(*size)
-            compete(f"`soft_max`, {title}", soft_max, lambda *_: Scattered(), *size)
-            compete("the same, PyG on a reshaped view", soft_max, Reshaped, *size)
+            for function, peer in (soft_max, Scattered), (tanh_and_squares, ScatteredTanh):
+                compete(f"`{function.__name__}`, {title}", function, lambda *_, p=peer: p(), *size)
+                compete("the same, PyG on a reshaped view", function, Reshaped, *size)
         if name != "user":
             compete(
                 f"`{name}`",

@@ -60,6 +60,30 @@ def test_text_as_people_save_it(tmp_path, spelling):
     }
 
 
+_ENDINGS = "", "\n\n", "# the end\n", "1,2\n", "1,2,3,4,5,6\n", "1,2,,4,5\n", "1,2,3,a,5\n"
+
+
+@pytest.mark.parametrize(
+    ("spelling", "ending"), [*((s, "") for s in SPELLINGS), *(("clean", e) for e in _ENDINGS)]
+)
+def test_a_long_table_reads_as_a_short_one_does(tmp_path, monkeypatch, spelling, ending):
+    lines = SPELLINGS[spelling].rstrip().split("\n")
+    last = next(line for line in reversed(lines) if "30" in line)
+    text = "\n".join([*lines, *[last] * 2_000, ending]).replace("3\nx", "2003\nx")
+
+    def outcome(head):
+        monkeypatch.setattr("pcgraph.io.text._HEAD", head)
+        try:
+            cloud = _read(tmp_path, text)
+        except InputError as error:
+            return str(error)
+        pcgraph.write(tmp_path / "copy.txt", cloud)
+        fields = {name: (values.dtype, values.tobytes()) for name, values in cloud.fields.items()}
+        return cloud.xyz.tobytes(), fields, (tmp_path / "copy.txt").read_bytes()
+
+    assert outcome(25_000) == outcome(len(text))
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -1,3 +1,4 @@
+import itertools
 import operator
 import os
 import resource
@@ -13,6 +14,7 @@ import pytest
 import pcgraph
 from pcgraph import InputError
 from pcgraph.data.generated import town
+from pcgraph.inference.folders import _too_large
 from pcgraph.tiling.adjoining import Footprint, adjoining
 from pcgraph.tiling.runners import Runner
 
@@ -184,6 +186,26 @@ def test_the_tiles_of_one_file_are_shared_among_workers(cli, cluster, tmp_path):
         )
         assert out.read_bytes() == (tmp_path / "alone.laz").read_bytes()
     assert all(cluster.run(lambda: "pcgraph.inference.files" in sys.modules).values())
+
+
+def test_a_file_that_would_hold_up_a_folder_is_shared_out_by_tile(
+    cli, survey, tmp_path, monkeypatch
+):
+    pcgraph.write(survey / "large.laz", town(3, 170, 6))
+    shared = []
+
+    def here(runner, name, task, parts, room):
+        shared.extend([name.name] * (runner.workers > 1))
+        return itertools.starmap(task, parts)
+
+    monkeypatch.setattr(Runner, "in_order", here)
+    monkeypatch.setattr(Runner, "_in_processes", lambda _, task, jobs: Runner().run(task, jobs, ""))
+    assert (
+        cli("predict", survey, "--out", tmp_path / "out", "--memory", "1GB", "--workers", 2)[0] == 0
+    )
+    assert shared == ["large.laz"] and len(list((tmp_path / "out").glob("*.laz"))) == 4
+    assert _too_large({0: 50, 1: 60, 2: 40}, 10, 2) == []
+    assert _too_large({0: 50, 1: 600, 2: 4}, 10, 2) == [1, 0]
 
 
 def test_the_parts_of_a_job_are_taken_as_they_are_needed_and_a_failure_names_it():

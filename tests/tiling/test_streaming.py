@@ -1,16 +1,21 @@
 import re
+import threading
 
 import laspy
 import numpy as np
 import pytest
+import torch
+from torch_geometric.data import Data
 
 import pcgraph
 from pcgraph import InputError, PointCloud
 from pcgraph.data.generated import town
+from pcgraph.inference.predictor import Predictor
 from pcgraph.io.chunks import Reader
 from pcgraph.tiling.layout import Layout
 from pcgraph.tiling.spool import spool_in
 from pcgraph.tiling.tiles import Tiling, bytes_in, tiles
+from pcgraph.transforms import Crops
 from tests.superpoints.nesting import FIELDS, assert_nested
 
 MOST = 45_000
@@ -64,6 +69,54 @@ def test_tiles_give_what_the_whole_scene_does(cli, scene, little_memory, tmp_pat
     ).mean() > 0.99 and tiled.confidence.min() > 0
     assert np.array_equal(tiled.gps_time, source.gps_time) and np.array_equal(tiled.xyz, source.xyz)
     assert "only as LAS or LAZ" in cli("predict", scene, "--out", tmp_path / "tiled.ply")[2]
+
+
+def test_two_tiles_at_once_give_the_bytes_of_one_at_a_time(
+    cli, scene, little_memory, threads, tmp_path, monkeypatch
+):
+    little_memory()
+    monkeypatch.setattr("pcgraph.tiling.tiles._LARGE_TILE", MOST // 2)
+    workers, fields = set(), Predictor.fields
+    monkeypatch.setattr(
+        Predictor, "fields", lambda *a, **k: workers.add(threading.get_ident()) or fields(*a, **k)
+    )
+    for count in (1, 2):
+        threads(count)
+        options = "--memory", "3GB", "--superpoints", "--height"
+        assert cli("predict", scene, "--out", tmp_path / f"{count}.laz", *options)[0] == 0
+    assert len(workers) == 3
+    assert (tmp_path / "1.laz").read_bytes() == (tmp_path / "2.laz").read_bytes()
+
+
+def test_a_streamed_copy_keeps_every_field_and_is_decompressed_once(
+    cli, scene, little_memory, tmp_path, monkeypatch
+):
+    cloud, random = pcgraph.read(scene), np.random.default_rng(0)
+    codes = random.choice(np.uint8([1, 7, 9]), len(cloud), p=[0.98, 0.01, 0.01])
+    extra = {"range": random.random(len(cloud)), "user_data": codes + 1, "classification": codes}
+    pcgraph.write(source := tmp_path / "in.laz", cloud.with_fields(**extra))
+    little_memory()
+    parts, read = [], laspy.LasReader.read_points
+    monkeypatch.setattr(
+        laspy.LasReader, "read_points", lambda *a: parts.append(read(*a)) or parts[-1]
+    )
+    assert cli("predict", source, "--out", tmp_path / "out.laz")[0] == 0
+    assert len(cloud) <= sum(map(len, parts)) < 1.1 * len(cloud)
+    before, after = laspy.read(source), laspy.read(tmp_path / "out.laz")
+    assert np.array_equal(after.classification[codes > 1], codes[codes > 1])
+    after.classification = codes
+    assert after.points.array.tobytes() == before.points.array.tobytes()
+
+
+def test_the_network_sees_only_a_rim_of_the_margin():
+    xy = np.stack(np.meshgrid(range(200), range(200)), -1).reshape(-1, 2)
+    wanted = np.flatnonzero((xy[:, 0] < 100) & (xy[:, 1] >= 80))
+    scene = Data(pos=torch.tensor(np.c_[xy, 0 * xy[:, 0]]).float(), wanted=wanted)
+    ((rows, is_core),) = Crops(1600, predicts_whole=True).cover(scene)
+    assert np.array_equal(rows[is_core], wanted)
+    assert np.array_equal(rows, np.flatnonzero((xy[:, 0] < 109) & (xy[:, 1] >= 71)))
+    pieces = [rows[is_core] for rows, is_core in Crops(4000).cover(scene)]
+    assert np.array_equal(np.sort(np.concatenate(pieces)), wanted)
 
 
 def test_another_format_is_worked_on_in_tiles_too(cli, scene, little_memory, tmp_path):

@@ -14,6 +14,7 @@ import trimesh
 
 import pcgraph
 from pcgraph.data.generated import town
+from pcgraph.io.output import atomic
 
 SIZES = 5_000, 1_000_000
 
@@ -48,6 +49,12 @@ LIBRARIES = {
 }
 
 
+def _flushed(write, stored, path):
+    """Whole or not at all, as pcgraph writes. Waiting for the disk is half of the time."""
+    with atomic(path) as hidden:
+        write(stored, hidden)
+
+
 def cases(size):
     cloud = town(side=25, density=size / 625)
     with tempfile.TemporaryDirectory() as name:
@@ -59,7 +66,7 @@ def cases(size):
             yield (
                 f"write {ending}",
                 partial(pcgraph.write, out, own),
-                {library: partial(write, read(path)[0], out)},
+                {library: partial(_flushed, write, read(path)[0], out)},
             )
         np.save(path := folder / "in.npy", cloud.xyz)
         yield "read npy", partial(pcgraph.read, path), {"NumPy": partial(np.load, path)}

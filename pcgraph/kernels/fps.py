@@ -33,14 +33,16 @@ _CHOSEN = -1.0  # Below every distance, so that a point is never chosen twice.
 
 
 @inline
-def _lowered(forest: Forest, gaps: ndarray, at: int, count: int, sample: int, xyz: Any) -> Vector:
+def _lowered(
+    forest: Forest, gaps: ndarray, at: int, count: int, sample: int, xyz: Any, axes: int
+) -> Vector:
     """Lower these points' squared distances to the samples, and return them."""
     coordinates = forest.coordinates
     stride = coordinates.shape[1]
     dx, dy = load(coordinates, at, count) - xyz[0], load(coordinates, stride + at, count) - xyz[1]
     dz = load(coordinates, 2 * stride + at, count) - xyz[2]
     distance = fma(dz, dz, fma(dy, dy, dx * dx))
-    for axis in range(MIN_AXES, xyz[3]):
+    for axis in range(MIN_AXES, axes):
         gap = load(coordinates, axis * stride + at, count) - coordinates[axis, sample]
         distance = fma(gap, gap, distance)
     distance = minimum(distance, load(gaps, at, count))
@@ -52,15 +54,15 @@ def _lowered(forest: Forest, gaps: ndarray, at: int, count: int, sample: int, xy
 def _sweep(forest: Forest, gaps: ndarray, start: int, stop: int, sample: int) -> tuple[float, int]:
     """Bring a leaf's gaps up to date; return the largest and its position."""
     coordinates = forest.coordinates
-    x, y, z = coordinates[0, sample], coordinates[1, sample], coordinates[2, sample]
+    xyz = coordinates[0, sample], coordinates[1, sample], coordinates[2, sample]
     best, best_at = full(gaps, _CHOSEN), full(forest.ids, start)
     # The usual case has a loop of its own, with no masks and no further axes.
     rest = stop - (stop - start) % LANES if len(coordinates) == MIN_AXES else start
     for at in range(start, rest, LANES):
-        distance = _lowered(forest, gaps, at, LANES, sample, (x, y, z, MIN_AXES))
+        distance = _lowered(forest, gaps, at, LANES, sample, xyz, MIN_AXES)
         best, best_at = maximum(distance, best), where(distance > best, at, best_at)
     for at in range(rest, stop, LANES):
-        distance = _lowered(forest, gaps, at, stop - at, sample, (x, y, z, len(coordinates)))
+        distance = _lowered(forest, gaps, at, stop - at, sample, xyz, len(coordinates))
         distance = where(lane_ids() < stop - at, distance, _CHOSEN)
         best, best_at = maximum(distance, best), where(distance > best, at, best_at)
     largest = lane_max(best)

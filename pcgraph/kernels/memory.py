@@ -46,9 +46,11 @@ def _buffer(size: int) -> np.ndarray:
 
 
 def empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """An uninitialised array that starts on a cache line."""
+    """An uninitialised array. Unless it is tiny, it starts on a cache line."""
     dtype = np.dtype(dtype)
-    raw = _buffer(math.prod(shape) * dtype.itemsize + _CACHE_LINE)
+    if (size := math.prod(shape) * dtype.itemsize) < _CACHE_LINE:
+        return np.empty(shape, dtype)
+    raw = _buffer(size + _CACHE_LINE)
     return np.asarray(_Lease(raw, tuple(map(int, shape)), dtype))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import to_rgb
 
-from pcgraph.classes import LAS_NAMES
+from pcgraph.classes import LAS_NAMES, Classes
 from pcgraph.errors import InputError, unknown
 from pcgraph.io import PointCloud
 from pcgraph.io.fields import COLOUR
@@ -56,10 +56,10 @@ def _categories(values: np.ndarray, describe: Callable[[Any], tuple[str, int]]) 
     """
     found, shades = np.unique(values, return_inverse=True)
     described = [describe(value) for value in found.tolist()]
-    numbers = dict(reversed(described))
-    texts = list(dict(described))  # Values of one name are one class.
+    numbers = dict(described)  # Values of one name are one class.
+    texts = list(numbers)
     merged = np.array([texts.index(text) for text, _ in described], np.uint8)
-    palette = [to_rgb(_BY_NAME.get(text, _SPARE[numbers[text] % len(_SPARE)])) for text in texts]
+    palette = [to_rgb(_BY_NAME.get(text, _SPARE[n % len(_SPARE)])) for text, n in numbers.items()]
     return Colouring(merged[shades], np.array(palette or [to_rgb(_GREY)]), dict(enumerate(texts)))
 
 
@@ -89,11 +89,8 @@ def _ramp(values: np.ndarray) -> Colouring:
 
 def _errors(predicted: np.ndarray, truth: np.ndarray, names: Mapping[int, str]) -> Colouring:
     if names:
-        order = list(names.values())
-        predicted, truth = (
-            np.select([codes == code for code in names], [order.index(n) for n in order], -1)
-            for codes in (predicted, truth)
-        )
+        codes = {name: [c for c in names if names[c] == name] for name in names.values()}
+        predicted, truth = map(Classes.parse(codes, 1).numbers, (predicted, truth))
         verdicts = np.where(truth < 0, 2, predicted != truth)
     else:  # A model writes one code for a class that may have several.
         verdicts = np.where(np.isin(truth, predicted), predicted != truth, 3)

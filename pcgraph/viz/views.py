@@ -12,7 +12,8 @@ from pcgraph.viz.colouring import chosen, colourings
 from pcgraph.viz.page import Graph, Page
 from pcgraph.viz.patches import patches
 from pcgraph.viz.placing import Placed
-from pcgraph.viz.stills import Cut, top_down
+from pcgraph.viz.section import Section
+from pcgraph.viz.stills import top_down
 
 PAGE_POINTS = 2_000_000
 NOTEBOOK_POINTS = 300_000  # A notebook's file keeps the page.
@@ -76,4 +77,6 @@ def still(
     cloud = _thinned(source, STILL_POINTS)
     offered, placed = colourings(cloud, names), Placed.of(cloud)
     usual = ["truth", "class", "errors"] if "errors" in offered else list(offered)[:1]
-    top_down(placed, chosen(offered, list(colour) or usual), Cut.of(placed, section, width), path)
+    top_down(
+        placed, chosen(offered, list(colour) or usual), Section.of(placed, section, width), path
+    )

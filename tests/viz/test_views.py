@@ -8,7 +8,7 @@ from pcgraph import viz
 from pcgraph.data import generated
 from pcgraph.viz.colouring import colourings
 from pcgraph.viz.placing import Placed
-from pcgraph.viz.stills import Cut
+from pcgraph.viz.section import Section
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +34,7 @@ def test_the_command_writes_a_page(cli, files, tmp_path):
 def test_a_still_s_section_is_where_it_is_asked_for(cli, files, tmp_path):
     cloud, out = pcgraph.read(files[0]), tmp_path / "still.png"
     (x, y, _), placed = cloud.xyz.min(0), Placed.of(cloud)
-    rows, along = Cut.of(placed, [x + 5, y, x + 5, y + 20], 2).points(placed.xyz)
+    *_, rows, along = Section.of(placed, [x + 5, y, x + 5, y + 20], 2)
     east, north, _ = (cloud.xyz - [x, y, 0]).T
     assert set(rows) == set(np.flatnonzero((np.abs(east - 5) <= 1) & (north <= 20)))
     np.testing.assert_allclose(along, north[rows], atol=1e-4)

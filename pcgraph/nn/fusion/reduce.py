@@ -41,7 +41,7 @@ _ELEMENTARY = {
     "min": pyg.MinAggregation,
 }
 SIGNS = {"max": 1, "min": -1}
-_BLOCK_ELEMENTS = 1 << 19  # A block and a function's few temporaries stay in the cache.
+_BLOCK_ELEMENTS = 1 << 20  # A block and a function's few temporaries stay in the cache.
 _GPU_BLOCK_ELEMENTS = 1 << 25  # A block takes longer than starting its kernels does.
 
 

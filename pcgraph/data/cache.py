@@ -12,7 +12,7 @@ from pcgraph.io.digest import content_key, key_of
 from pcgraph.io.output import write_text
 
 # Raise this whenever the same file and settings would give other arrays.
-_VERSION = 6
+_VERSION = 7
 
 
 def folder(chosen: str | Path | None = None) -> Path:

@@ -35,7 +35,7 @@ from pcgraph.tiling.tiles import DEFAULT_MEMORY, Tile, Tiling, fits, single_tile
 from pcgraph.transforms import Classes, Pipeline, attributes
 from pcgraph.transforms.augment import resurveyed
 from pcgraph.transforms.crops import CropIndex
-from pcgraph.transforms.points import subset
+from pcgraph.transforms.points import rows_for, subset
 
 _SPARSEST = 12  # In voxels: a thinned copy with a wider spacing has no shapes left to learn.
 _OPEN_VOXELS = 20_000_000  # About a gigabyte.
@@ -56,6 +56,7 @@ class Variant(NamedTuple):
 class OpenTile:
     scene: Data
     counts: np.ndarray  # [V, K]: each voxel's points under each code; none in the tile's margin
+    wanted: np.ndarray | None = None  # The voxels that `predict` would label, if not all.
 
     @cached_property
     def index(self) -> CropIndex:
@@ -96,13 +97,14 @@ class CachedTile:
             raise InputError(
                 f"{self.path}: this cached tile was damaged; run again to remake it"
             ) from error
+        wanted = stored.pop("wanted").numpy() if "wanted" in stored else None
         counts, scene = stored.pop("y").numpy(), Data(**stored)
         if self.strip is None:
-            return OpenTile(scene, counts)
+            return OpenTile(scene, counts, wanted)
         strips, split, is_cut = self.strip
         inside = strips.holds(split, scene.pos.numpy()[:, :2], counts)
         if not is_cut:
-            return OpenTile(scene, counts * inside[:, None])
+            return OpenTile(scene, counts * inside[:, None], wanted)
         rows = np.flatnonzero(inside)
         return OpenTile(subset(scene, rows), counts[rows])
 
@@ -191,7 +193,10 @@ def _voxels(
             f"values, so it is not classes; the limit is {MOST_CODES}"
         )
     data.y = torch.from_numpy(np.where(labels < 0, -1, codes.searchsorted(labels)))
-    return codes, measure(cloud), Compose(steps)(data)
+    data = Compose(steps)(data)
+    if variant is None and not tile.is_own.all():
+        data.wanted = torch.from_numpy(rows_for(data, tile.is_wanted))
+    return codes, measure(cloud), data
 
 
 def prepare(

@@ -98,7 +98,8 @@ class RandomCrops(_SceneItems):
 
 @functools.lru_cache(maxsize=2)
 def _cores(tile: CachedTile, cut: Crops) -> list[np.ndarray]:
-    return [core for core in cut.cores(tile.open().index) if tile.open().counts[core].any()]
+    opened = tile.open()
+    return [core for core in cut.cores(opened.index, opened.wanted) if opened.counts[core].any()]
 
 
 class Pieces(_SceneItems):

@@ -22,7 +22,7 @@ from pcgraph.tasks import Task, kind_of
 from pcgraph.tasks.task import Fields
 from pcgraph.tiling.stitching import without_gaps
 from pcgraph.transforms import Pipeline
-from pcgraph.transforms.points import owners
+from pcgraph.transforms.points import owners, rows_for
 
 Input = PointCloud | np.ndarray | str | Path
 # Tiles are prepared side by side, but a user's network may keep state between its layers.
@@ -152,9 +152,8 @@ class Predictor:
         whole = pipeline.whole(cloud, scene)
         if not task.per_point:
             return _Seen(self._out(Batch.from_data_list([pipeline.piece(whole)])), whole)
-        owner = owners(whole, len(cloud))
         if scene is not None and scene.wanted is not None:
-            whole.wanted = np.bincount(owner[scene.wanted] + 1, minlength=1)[1:].nonzero()[0]
+            whole.wanted = rows_for(whole, scene.wanted)
         found = np.zeros((len(whole.pos), len(self.classes or ()) or task.outputs), np.float32)
         labels = np.full(len(found), -1, np.int32) if pipeline.ask("has_superpoints") else None
         cover, count = pipeline.cut.cover(whole), 0
@@ -168,7 +167,7 @@ class Predictor:
                 count = numbers.max() + 1
             for column, values in zip(found.T, self._out(batch).T, strict=True):
                 column[rows[own]] = values[own]  # Several times faster than by short rows.
-        return _Seen(found, whole, owner, labels)
+        return _Seen(found, whole, owners(whole, len(cloud)), labels)
 
     def fields(
         self,

@@ -224,7 +224,11 @@ def _plain_body(path: Path, text: str, first: str, separator: str) -> _Body | No
     except ValueError:
         return None
     values = [table[name].to_numpy() for name in table]
-    is_plain = all(v.dtype.kind in "iuf" and not np.isnan(v).any() for v in values)
+    # Whole numbers beyond 2**53 may have been rounded, where pandas joined chunks of two types.
+    is_plain = all(
+        v.dtype.kind in "iu" or (v.dtype.kind == "f" and -(2**53) < v.min() <= v.max() < 2**53)
+        for v in values
+    )
     return (dialect, rows, values) if is_plain and len(table) == rows.count("\n") + 1 else None
 
 
@@ -257,7 +261,7 @@ def read(path: Path, columns: Columns = None) -> PointCloud:
     start = _start(lines, next(line for line in sample if _is_data(line, separator)), separator)
     preamble = lines[:start]
     claimed = next((n for n in map(_count, preamble[:-4:-1]) if n is not None), None)
-    body = _plain_body(path, text, lines[start], separator) if is_long else None
+    body = _plain_body(path, text, lines[start], separator) if is_long and path.is_file() else None
     if body is None or claimed not in (None, len(body[2][0])):
         body = _any_body(text, preamble, separator, claimed)
     dialect, rows, values = body

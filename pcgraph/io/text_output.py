@@ -81,14 +81,14 @@ def _by_column(rows: list[str], separator: str) -> Sequence[Sequence[str]]:
 def write(path: Path, cloud: PointCloud) -> None:
     """A header names the columns, except in PTS with no more fields than that format has."""
     ending, source = path.suffix.lower(), cloud.records
-    source = source if isinstance(source, Table) and len(source.values[0]) == len(cloud) else None
+    rows = source.rows.split("\n") if isinstance(source, Table) else []
+    source = source if rows and len(rows) == len(cloud) else None  # A cell may hold a line break.
     dialect = Dialect("," if ending == ".csv" else " ")
     if source is not None and Path(cloud.name).suffix.lower() == ending:
         dialect = source.dialect
     elif source is not None and source.dialect[1:] != dialect[1:]:
         source = None  # Its cells have another decimal mark.
     columns = _columns(cloud, source)
-    rows = source.rows.split("\n") if source else []
     header = [title for title, _ in columns]
     is_standard = ending == ".pts" and header in (
         [*"xyz", *more] for more in ([], ["intensity"], ["intensity", *COLOUR])

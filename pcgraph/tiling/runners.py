@@ -33,6 +33,15 @@ def _part_of(name: object, task: Task, *job: Any) -> Any:
     return task(*job)
 
 
+def _outcome(future: Any, name: object) -> Any:
+    try:
+        return future.result()
+    except BrokenProcessPool:
+        return InputError(f"{name}: the process working on it died")
+    except Exception as error:  # Its workers kept dying, or the scheduler did.
+        return InputError(f"{name}: {type(error).__name__} on the cluster: {error}")
+
+
 def _raising(outcome: Any) -> Any:
     if isinstance(outcome, InputError):
         raise outcome
@@ -102,26 +111,21 @@ class Runner(ExitStack):
             for part in parts:
                 futures.append(submit(_part_of, (name, task, *part)))
                 while len(futures) > slots():
-                    yield _raising(self._outcome(futures.popleft(), name))
+                    yield _raising(_outcome(futures.popleft(), name))
             while futures:
-                yield _raising(self._outcome(futures.popleft(), name))
+                yield _raising(_outcome(futures.popleft(), name))
 
     def slots(self) -> int:
         """Asked each time, as a cluster may grow or shrink."""
         return self.workers if self.scheduler is None else len(self._client().nthreads())
 
-    def _outcome(self, future: Any, name: object) -> Any:
-        try:
-            return future.result()
-        except BrokenProcessPool:
-            self._executor = None
-            return InputError(f"{name}: the process working on it died")
-        except Exception as error:  # Its workers kept dying, or the scheduler did.
-            return InputError(f"{name}: {type(error).__name__} on the cluster: {error}")
-
     def _submit(self, task: Task, job: Sequence[Any]) -> Any:
         if self.scheduler is None:
-            return self._pool().submit(_attempt, task, job)
+            try:
+                return self._pool().submit(_attempt, task, job)
+            except BrokenProcessPool:  # The jobs that it had have failed, and say so themselves.
+                self._executor = None
+                return self._pool().submit(_attempt, task, job)
         with warnings.catch_warnings():
             # A job that the scheduler holds can be given again to another worker.
             warnings.filterwarnings("ignore", "Sending large graph")
@@ -144,14 +148,10 @@ class Runner(ExitStack):
             batch = waiting[:1] if alone else list(waiting)
             futures = {self._submit(task, jobs[number]): number for number in batch}
             for future in as_completed(futures):
-                number, is_broken = (
-                    futures[future],
-                    isinstance(future.exception(), BrokenProcessPool),
-                )
-                self._executor = None if is_broken else self._executor
-                if alone or not is_broken:
+                number = futures[future]
+                if alone or not isinstance(future.exception(), BrokenProcessPool):
                     waiting.remove(number)
-                    yield number, self._outcome(future, jobs[number][0])
+                    yield number, _outcome(future, jobs[number][0])
             alone = alone - 1 if alone else 2 * self.workers
 
     def _client(self) -> Any:
@@ -173,4 +173,4 @@ class Runner(ExitStack):
 
         futures = {self._submit(task, job): number for number, job in enumerate(jobs)}
         for future in distributed.as_completed(futures, loop=loop):
-            yield futures[future], self._outcome(future, jobs[futures[future]][0])
+            yield futures[future], _outcome(future, jobs[futures[future]][0])

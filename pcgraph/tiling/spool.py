@@ -20,13 +20,22 @@ class Parked(NamedTuple):
         return Parked(self.offset + start * self.dtype.itemsize, stop - start, self.dtype)
 
 
+@contextmanager
+def _naming_failures(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{folder}: cannot keep working files there: {error.strerror}") from error
+
+
 class Spool:
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
+    def __init__(self, file: IO[bytes], folder: Path) -> None:
+        self._file, self._folder = file, folder
 
     def park(self, records: np.ndarray) -> Parked:
-        offset = self._file.seek(0, 2)
-        self._file.write(records.view(np.uint8).data)
+        with _naming_failures(self._folder):  # Here, or a reader would blame its own file.
+            offset = self._file.seek(0, 2)
+            self._file.write(records.view(np.uint8).data)
         return Parked(offset, len(records), records.dtype)
 
     def fetch(self, parked: Parked) -> np.ndarray:
@@ -37,12 +46,10 @@ class Spool:
 @contextmanager
 def spool_in(folder: Path) -> Iterator[Spool]:
     """The file has no name, so nothing is left behind however the process ends."""
-    try:
+    with _naming_failures(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder) as file:
-            yield Spool(file)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot keep working files there: {error.strerror}") from error
+            yield Spool(file, folder)
 
 
 def as_records(columns: dict[str, np.ndarray]) -> np.ndarray:

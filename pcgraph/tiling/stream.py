@@ -31,7 +31,7 @@ class Steps(NamedTuple):
     work: Work
     finish: Finish
     finish_fields: Sequence[str]  # Those that `finish` reads. A chunk may come without the others.
-    check: Check = len
+    check: Check = lambda tile: None
 
 
 class _ByChunk(NamedTuple):
@@ -47,10 +47,6 @@ class _Places(NamedTuple):
     rows: np.ndarray
     is_own: np.ndarray
     is_seam: np.ndarray
-
-    @classmethod
-    def of(cls, tile: Tile) -> "_Places":
-        return cls(tile.rows, tile.is_own, tile.is_wanted & ~tile.is_own)
 
 
 class _Collected:
@@ -119,11 +115,12 @@ def _in_tiles(
 
         def job(tile: Tile) -> tuple[PointCloud, SceneSummary]:
             check(tile.cloud)
-            waiting.append(_Places.of(tile))
-            return tile.cloud, tile.whole._replace(wanted=tile.is_wanted)
+            wanted = tile.is_wanted
+            waiting.append(_Places(tile.rows, tile.is_own, wanted & ~tile.is_own))
+            return tile.cloud, tile.whole._replace(wanted=wanted)
 
         jobs = map(job, tiles(reader, tiling, spool, context))
-        for results in runner.in_order(reader.path, work, jobs, tiling.at_once):
+        for results in runner.in_order(reader.path, work, jobs, tiling.most // tiling.tile_points):
             collected.add(waiting.popleft(), results)
         final = collected.stitched() if collected.seams else {}
         only = finish_fields if reader.is_streamed else None

@@ -24,7 +24,7 @@ _SEAM = 1 / 16  # The part of the margin in which superpoints are matched across
 # Measured: the libraries, with torch's CUDA build, and the peak for each point of a tile. The first
 # holds for every build, so that tiles are cut alike on every machine.
 _FIXED_BYTES, _BYTES_PER_POINT = 1_170_000_000, 1_200
-_LARGE_TILE = 700_000  # In a smaller one, a wide roof may be taken for the ground.
+_LARGE_TILE = 700_000  # None is halved to less: a wide roof might then be taken for the ground.
 _LEAST_BYTES, _LEAST_TILE_BYTES = 1_000_000_000, 200_000_000
 
 
@@ -55,9 +55,9 @@ class Tiling:
     counted: Counted = field(default_factory=Counted)
 
     @property
-    def at_once(self) -> int:
-        """Two tiles keep the cores busy through each other's serial steps, if both can be large."""
-        return 2 if self.most >= 2 * _LARGE_TILE else 1
+    def tile_points(self) -> int:
+        """Two tiles at once keep the cores busy through each other's serial steps."""
+        return max(min(self.most, _LARGE_TILE), self.most // 2)
 
 
 class Tile(NamedTuple):
@@ -94,7 +94,7 @@ def tiles(
         raise InputError(
             f"{reader.path}: it has {reader.count:,} points; the limit is {MOST_POINTS:,}"
         )
-    reader, most = reader.through(tiling.counted), tiling.most // tiling.at_once
+    reader, most = reader.through(tiling.counted), tiling.tile_points
     seen = reader.overview(tiling.fields, max(SAMPLE_POINTS, 1_000 * reader.count // most))
     if seen.finite == 0:
         return

@@ -43,3 +43,9 @@ def owners(whole: Data, count: int) -> np.ndarray:
     found = np.full(count, -1)
     found[whole.rows] = whole.owner if "owner" in whole else np.arange(len(whole.pos))
     return found
+
+
+def rows_for(whole: Data, is_wanted: np.ndarray) -> np.ndarray:
+    """The rows of `whole` that stand for these points of its cloud, in order."""
+    rows = owners(whole, len(is_wanted))[is_wanted]
+    return np.flatnonzero(np.bincount(rows[rows >= 0]))

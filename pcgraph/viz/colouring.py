@@ -89,8 +89,9 @@ def _ramp(values: np.ndarray) -> Colouring:
 
 def _errors(predicted: np.ndarray, truth: np.ndarray, names: Mapping[int, str]) -> Colouring:
     if names:
-        codes = {name: [c for c in names if names[c] == name] for name in names.values()}
-        predicted, truth = map(Classes.parse(codes, 1).numbers, (predicted, truth))
+        codes = {name: tuple(c for c in names if names[c] == name) for name in names.values()}
+        classes = Classes(tuple(codes), tuple(codes.values()))
+        predicted, truth = classes.numbers(predicted), classes.numbers(truth)
         verdicts = np.where(truth < 0, 2, predicted != truth)
     else:  # A model writes one code for a class that may have several.
         verdicts = np.where(np.isin(truth, predicted), predicted != truth, 3)

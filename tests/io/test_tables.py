@@ -60,6 +60,18 @@ def test_text_as_people_save_it(tmp_path, spelling):
     }
 
 
+def test_a_cell_with_a_line_break_is_copied_whole(tmp_path):
+    cloud = _read(tmp_path, 'x,y,z,note\n1.5,2,3,a\n4.5,5,6,"b, c\nd, e, f, g"\n', "in.csv")
+    pcgraph.write(tmp_path / "out.csv", cloud)
+    assert pcgraph.read(tmp_path / "out.csv").fields["note"].tolist() == ["a", "b, c\nd, e, f, g"]
+
+
+def test_a_long_table_keeps_whole_numbers_of_64_bits(tmp_path):
+    ids = [2**53 + 1] * 300_000 + [2**63 + 1]
+    cloud = _read(tmp_path, "x,y,z,id\n" + "".join(f"1.5,2,3,{number}\n" for number in ids))
+    assert cloud.fields["id"].tolist() == ids
+
+
 _ENDINGS = "", "\n\n", "# the end\n", "1,2\n", "1,2,3,4,5,6\n", "1,2,,4,5\n", "1,2,3,a,5\n"
 
 

@@ -215,6 +215,9 @@ def test_the_parts_of_a_job_are_taken_as_they_are_needed_and_a_failure_names_it(
         assert [next(results) for _ in range(3)] == [1, 0.5, 0.25]
         with pytest.raises(InputError, match="scene: ZeroDivisionError"):
             next(results)
+        with pytest.raises(InputError, match="scene: the process working on it died"):
+            list(runner.in_order("scene", os._exit, [(1,)]))
+        assert runner.results(abs, [(-1,), (-2,)], "") == [1, 2]
     assert len(list(parts)) == 2
 
 

@@ -1,3 +1,4 @@
+import io
 import re
 import threading
 
@@ -106,6 +107,13 @@ def test_a_streamed_copy_keeps_every_field_and_is_decompressed_once(
     assert np.array_equal(after.classification[codes > 1], codes[codes > 1])
     after.classification = codes
     assert after.points.array.tobytes() == before.points.array.tobytes()
+
+
+def test_a_full_disk_is_not_blamed_on_the_input(cli, scene, little_memory, tmp_path, monkeypatch):
+    little_memory()
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda dir: io.FileIO("/dev/full", "r+"))
+    status, _, error = cli("predict", scene, "--out", tmp_path / "out.laz")
+    assert status == 2 and f"{tmp_path}: cannot keep working files there: No space" in error
 
 
 def test_the_network_sees_only_a_rim_of_the_margin():

@@ -85,14 +85,18 @@ def main():
     parser.add_argument(
         "millions", nargs="*", type=float, default=[0.5, 6, 50, 0], help="0 measures the agreement"
     )
-    sizes = parser.parse_args().millions
+    parser.add_argument("--memory", default="2GB")
+    options = parser.parse_args()
+    sizes = options.millions
     describe_machine()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         table("points", "time", "for each point", "peak memory", "PDAL, ground alone")
         for millions in filter(None, sizes):
             count = repeated(folder / "large.laz", millions)
-            seconds, peak = predict(folder / "large.laz", folder / "out.laz")
+            seconds, peak = predict(
+                folder / "large.laz", folder / "out.laz", "--memory", options.memory
+            )
             row(
                 f"{count:,}",
                 f"{seconds:.1f} s",

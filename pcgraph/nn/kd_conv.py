@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from pcgraph.nn.aggr import Aggr, output_width
 from pcgraph.nn.base import Pair
 from pcgraph.nn.fusion.plan import hooked
-from pcgraph.nn.fusion.split import project
 from pcgraph.nn.weighted import WeightedMessagePassing
 from pcgraph.ops import Graph
 
@@ -77,20 +76,20 @@ class KdConv(WeightedMessagePassing):
 
     def message(self, x_j: Tensor, kinds: Tensor) -> Tensor:
         """`W x_j`, where `kinds` is `2 a + s` and chooses `W`."""
-        groups, places = self._by_map(x_j, kinds)
-        return torch.cat([own(rows) for own, rows in groups]).index_select(0, places)
+        mapped, places = self._by_map(x_j, kinds)
+        return mapped.index_select(0, places)
 
-    def _by_map(self, x: Tensor, kinds: Tensor) -> tuple[Any, Tensor]:
-        """Each map with its rows, and the place of each row of `x` among all of those."""
+    def _by_map(self, x: Tensor, kinds: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows after their maps and in the order of those, and the place of each."""
         kinds, order = kinds.flatten().sort(stable=True)
         groups = x.index_select(0, order).split(kinds.bincount(minlength=len(self.maps)).tolist())
-        return zip(self.maps, groups, strict=True), order.argsort()
+        mapped = [own(rows) for own, rows in zip(self.maps, groups, strict=True)]
+        return torch.cat(mapped), order.argsort()
 
     def fusion_obstacle(self) -> str | None:
         return super().fusion_obstacle() or hooked(self.maps)
 
     def fused_propagate(self, graph: Graph, *, x: Any, pos: Pair | None, kinds: Tensor) -> Tensor:
-        groups, places = self._by_map(x[0], kinds)
-        mapped = torch.cat([project(rows, own.weight) for own, rows in groups])
+        mapped, places = self._by_map(x[0], kinds)
         graph = Graph(graph.ptr, places.int(), len(mapped))
         return self.aggregate_weighted(mapped, graph, mapped.new_ones(len(mapped), 1))

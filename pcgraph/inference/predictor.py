@@ -162,11 +162,12 @@ class Predictor:
             batch.category = torch.full([len(some)], number)
             rows, is_own = map(np.concatenate, zip(*some, strict=True))
             own = np.flatnonzero(is_own)
+            rows = rows[own]
             if labels is not None:
-                labels[rows[own]] = numbers = count + without_gaps(batch.superpoint.numpy()[own])
+                labels[rows] = numbers = count + without_gaps(batch.superpoint.numpy()[own])
                 count = numbers.max() + 1
             for column, values in zip(found.T, self._out(batch).T, strict=True):
-                column[rows[own]] = values[own]  # Several times faster than by short rows.
+                column[rows] = values[own]  # Several times faster than by short rows.
         return _Seen(found, whole, owners(whole, len(cloud)), labels)
 
     def fields(

@@ -120,12 +120,10 @@ class _LinearMax(torch.autograd.Function):
 
 def side_by_side(*parts: Tensor) -> Tensor:
     """`torch.cat(parts, 1)`, which spends most of its time on first touching a large result."""
-    first = parts[0]
-    if torch.is_grad_enabled() or torch.compiler.is_compiling() or not first.is_cpu:
+    is_plain = all(part.is_cpu and part.dtype == torch.float32 for part in parts)
+    if torch.is_grad_enabled() or torch.compiler.is_compiling() or not is_plain:
         return torch.cat(parts, 1)
-    if any(part.dtype != torch.float32 for part in parts):
-        return torch.cat(parts, 1)
-    out = empty((len(first), sum(part.size(1) for part in parts)), np.float32)
+    out = empty((len(parts[0]), sum(part.size(1) for part in parts)), np.float32)
     return torch.cat(parts, 1, out=torch.from_numpy(out))
 
 

@@ -91,5 +91,5 @@ class Neighbourhoods(NamedTuple):
         size: float | None = None,
     ) -> Tensor:
         """Partition by local shape and by `height` above the ground, measured in `cell_size`."""
-        finest = first_level(self.features(height), *self._narrow_edges())  # Both can then go.
+        finest = first_level(self.features(height), *self._narrow_edges())
         return torch.from_numpy(partition_level(finest, regularization, min_size, size))

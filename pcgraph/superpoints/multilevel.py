@@ -120,6 +120,7 @@ def _of_size(finest: Level, size: float, min_size: int) -> np.ndarray:
 
 
 def first_level(features: Any, edge_index: Any, edge_weight: Any, node_weight: Any = None) -> Level:
+    """`partition` is this and then `partition_level`, between which the inputs can be freed."""
     values, edges, weights = _checked(features, edge_index, edge_weight)
     table = np.empty((len(values), 1 + values.shape[1]))
     table[:, 0], table[:, 1:] = _masses(node_weight, len(values)), values

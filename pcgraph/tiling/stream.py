@@ -134,7 +134,7 @@ def _at_once(
 ) -> PointCloud:
     tile = single_tile(tiling.counted(cloud), context)
     steps.check(tile.cloud)
-    found = steps.work(tile.cloud, tile.whole._replace(wanted=tile.is_own if context else None))
+    found = steps.work(tile.cloud, tile.whole._replace(wanted=tile.is_wanted if context else None))
     if context:
         found |= {n: without_gaps(own[: len(cloud)]) for n, own in levels_in(found).items()}
     return steps.finish(cloud, {name: values[: len(cloud)] for name, values in found.items()})
